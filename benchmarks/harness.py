@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 Call = Callable[[], Any]
+TURNS = 3
 
 
-def timed(call: Call, budget: float = 0.3) -> tuple[float, Any]:
+def timed(call: Call, budget: float = 0.2) -> tuple[float, Any]:
     """The best wall time of as many calls as fit in ``budget`` seconds, and the last result."""
     best, spent = np.inf, 0.0
     while True:
@@ -66,16 +67,20 @@ class Bench:
 
         ``agree(ours, theirs)`` must be true of the results. ``target`` is the speed-up aimed for.
         A slow peer may do only ``peer_share`` of a job made of equal parts; its time is scaled up.
-        A peer that is quick enough for a first call to matter is timed again.
+        The sides take turns, so that a busy spell of the machine does not fall on one alone.
         """
         seconds, result = self.time(ours, warm)
         times = {}
         for name, peer in peers.items():
-            first, theirs = timed(peer, 0)
+            times[name], theirs = timed(peer, 0)
             if not agree(result, theirs):
                 raise AssertionError(f"{job}, {size}: {name} gives another answer")
-            again = self.time(peer, warm=False)[0] if first < 5 else first
-            times[name] = min(first, again) / peer_share
+        for turn in range(0 if self.quick else TURNS):
+            for name, peer in peers.items():
+                if times[name] < 5 and (not turn or times[name] < 2 * min(times.values())):
+                    times[name] = min(times[name], timed(peer)[0])
+            seconds = min(seconds, timed(ours)[0])
+        times = {name: best / peer_share for name, best in times.items()}
         fastest = min(times, key=times.__getitem__)
         ratio = times[fastest] / seconds
         about = {"peer": fastest, "peer_seconds": times[fastest], "peer_share": peer_share}

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import uom_lib as ul
 from uom_lib._compute import compiled
 from uom_lib.domains import MountainCar, MultiValley, Rooms
-from uom_lib.experience.stepping import Stepper
+from uom_lib.experience.stepping import Stepper, reset, step
 
 DOMAINS = [
     MountainCar(max_steps=50),
@@ -24,7 +24,7 @@ DOMAINS = [
 
 
 @compiled
-def trace(step, reset, world, observation, actions):
+def trace(world, observation, actions):
     rows = np.zeros((len(actions), 6))
     task = reset(world, observation)
     for i in range(len(actions)):

@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "uom_lib"
 
 # From the bottom up. Within a layer, only modules of the same group may import each other.
 LAYERS = [
-    ["_checks _compute _archive _linear _bellman _tables _text"],
+    ["_checks _compute _lanes _archive _linear _bellman _tables _text"],
     ["experience features neighbours"],
     ["mdp models learners planning", "graphs likelihood clustering"],
     ["skills", "domains"],

@@ -2,28 +2,46 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: The files whose kernels may be called from other files.
+SHARED = "_lanes.py", "experience/stepping.py", "features.py", "neighbours.py"
+_SHARED_HASH = sha256(b"".join((Path(__file__).parent / name).read_bytes() for name in SHARED))
+
+
+class _Cache(FunctionCache):
+    """Numba's cache notices edits to a kernel's own file only. This one watches ``SHARED`` too."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), _SHARED_HASH.hexdigest()
+
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """``numba.njit`` that releases the GIL and keeps its machine code on disk.
 
-    The cache notices edits to a kernel's own file only, so a kernel may call just the kernels
-    beside it and those that it is given as typed arguments.
+    A kernel may call those in its own file or in ``SHARED``, and those given as typed arguments.
     """
     if function is None:
         return partial(compiled, **options)
-    try:
-        return numba.njit(function, cache=True, nogil=True, **options)
-    except RuntimeError:  # neither the installation nor the user's cache folder is writable
-        return numba.njit(function, nogil=True, **options)
+    kernel: Any = numba.njit(function, nogil=True, **options)
+    with suppress(RuntimeError):  # neither the installation nor the user's cache folder is writable
+        kernel._cache = _Cache(function)
+    return kernel
+
+
+#: For small kernels that allocate nothing: no reference counting, and no call.
+inlined = compiled(_nrt=False, forceinline=True, error_model="numpy")
 
 
 def read_only(array: Any) -> Any:

@@ -4,48 +4,42 @@ import math
 from typing import Any, Literal
 
 import numpy as np
-from numba import types
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from uom_lib._checks import Floats, Ints, Seed, as_count, as_floats, as_generator
-from uom_lib._compute import compiled, on_threads
+from uom_lib._compute import compiled, inlined, on_threads, read_only
+from uom_lib._lanes import floor, greater, lesser, load, padded, store
 
 MAX_TILES = 2**31 - 1
 BLOCK = 2**16
-
-#: The type of ``active_tiles``, for kernels in other files that take it as an argument.
-ACTIVE_TILES = types.FunctionType(
-    types.void(types.float64[::1], types.float64[:, :, ::1], types.int64[::1])
-)
+TILINGS = 16  # that are worked on side by side
 
 
-@compiled
+@inlined
 def active_tiles(state: Floats, layout: Floats, out: Ints) -> None:
     """Write into ``out`` the feature that ``state`` switches on in each tiling.
 
-    ``layout`` is ``Tiles.layout``: scales, shifts and tile counts, each by axis and tiling.
-    Tilings differ only in their shifts.
+    ``layout`` is ``Tiles.layout``. It has a row for each axis: the scale, the count of tiles, and
+    each tiling's shift. Its last row numbers the tilings. The shifts are padded to a multiple of
+    ``TILINGS``, and ``out`` must have room for as many.
     """
-    for tiling in range(len(out)):
-        out[tiling] = tiling
-    for axis in range(layout.shape[1]):
-        scaled, count = state[axis] * layout[0, axis, 0], layout[2, axis, 0]
-        for tiling in range(len(out)):
-            position = scaled + layout[1, axis, tiling]
-            position = position if position > 0 else 0.0
-            position = position if position < count - 1 else count - 1
-            out[tiling] = out[tiling] * int(count) + int(position)
+    dim = len(layout) - 1
+    for first in range(0, layout.shape[1] - 2, TILINGS):
+        feature = load(layout, (dim, 2 + first), TILINGS)
+        for axis in range(dim):
+            position = load(layout, (axis, 2 + first), TILINGS) + state[axis] * layout[axis, 0]
+            count = layout[axis, 1]
+            feature = feature * count + floor(lesser(greater(position, 0.0), count - 1))
+        store(out, (first,), feature)
 
 
 @compiled
 def _tile_rows(states: Floats, layout: Floats, out: NDArray[np.int32]) -> None:
-    state, active = np.empty(states.shape[1]), np.empty(out.shape[1], np.int64)
+    active = np.empty(layout.shape[1] - 2, np.int64)
     for row in range(len(states)):
-        for axis in range(len(state)):
-            state[axis] = states[row, axis]
-        active_tiles(state, layout, active)
-        for tiling in range(len(active)):
+        active_tiles(states[row], layout, active)
+        for tiling in range(out.shape[1]):
             out[row, tiling] = active[tiling]
 
 
@@ -171,11 +165,12 @@ class Tiles:
         if offsets == "random" and n_tilings > 1:
             shifts = as_generator(seed).random(shifts.shape)
         scale = spans / (upper - lower)
-        columns = np.broadcast_arrays(scale, shifts - lower * scale, counts)
-        self.layout = np.ascontiguousarray(np.stack(columns, axis=-1).T)
+        rows = np.vstack([np.c_[scale, counts, (shifts - lower * scale).T], np.r_[-2:n_tilings]])
+        spare = padded(self.n_tilings, TILINGS) - self.n_tilings
+        self.layout = np.ascontiguousarray(np.pad(rows, [(0, 0), (0, spare)]))
 
     def __call__(self, states: ArrayLike) -> sparse.csr_array:
-        points = _as_points("states", states, self.layout.shape[1])
+        points = read_only(_as_points("states", states, len(self.layout) - 1))
         active = np.empty((len(points), self.n_tilings), np.int32)
         blocks = [slice(start, start + BLOCK) for start in range(0, len(points), BLOCK)]
         on_threads(lambda rows: _tile_rows(points[rows], self.layout, active[rows]), blocks)

@@ -8,75 +8,31 @@ compared with the whole block at once, by vector instructions.
 ``blocks`` has shape (blocks, dim, BLOCK), and ``boxes`` (blocks, 2, dim): the low and high corners.
 """
 
-from typing import Any, cast
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from uom_lib._checks import Floats, Ints
-from uom_lib._compute import compiled
+from uom_lib._compute import compiled, inlined
+from uom_lib._lanes import aligned, largest, lesser, load, padded, repeat, smallest, store, where
 
 BLOCK = 64  # points that are searched together
 GROUP = 8  # blocks that share a first, coarse filter
 SPAN = 32  # blocks that the farthest-point traversal can skip at once
-LAST, BEST, LABEL = range(3)  # the rows of a tally; see _compare
+PACK, LISTED = 8, 64  # for one state: nodes that are tried together, and that each node lists
 NEGLIGIBLE = 36.0  # a mixture component this many nats below the best is lost in rounding
 ORDERLESS = {"nnan", "nsz"}  # lets the compiler vectorise a running minimum or maximum
 TAYLOR = 1 / np.cumprod([1.0, *range(1, 13)])  # the series of exp
 
 
-@compiled
-def aligned(buffer: Floats) -> Floats:
-    """All but eight entries, starting on a cache line, where vector loads are fastest."""
-    skip = -np.int64(buffer.ctypes.data) % 64 // 8
-    return buffer[skip : skip + len(buffer) - 8]
-
-
-@cast(Any, intrinsic)
-def _compare(typing: Any, blocks: Any, b: Any, nodes: Any, j: Any, tally: Any) -> Any:
-    """Compare block ``b`` with node ``j``. All arrays are C-ordered float64, and this does::
-
-        tally[LAST] = ((blocks[b] - nodes[j, :, None]) ** 2).sum(axis=0)
-        closer = tally[LAST] < tally[BEST]
-        tally[BEST, closer], tally[LABEL, closer] = tally[LAST, closer], j
-
-    LLVM's portable vector type keeps the sums in registers. Numba's own loops would store and
-    reload them for every axis, at twice the cost.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        b, j = args[1::2]
-        blocks, nodes, tally = (
-            context.make_array(kind)(context, builder, array)
-            for kind, array in zip(signature.args[::2], args[::2], strict=True)
-        )
-        vector, dim = ir.VectorType(ir.DoubleType(), BLOCK), builder.extract_value(nodes.shape, 1)
-
-        def row(array: Any, number: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [number])
-
-        def repeated(number: Any) -> Any:
-            first = builder.insert_element(vector(None), number, cgutils.int32_t(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, BLOCK)(None))
-
-        total = cgutils.alloca_once_value(builder, vector(None))
-        with cgutils.for_range(builder, dim) as axis:
-            of_block, of_node = (builder.add(builder.mul(k, dim), axis.index) for k in (b, j))
-            node = repeated(builder.load(builder.gep(nodes.data, [of_node])))
-            gap = builder.fsub(builder.load(row(blocks, of_block), align=8), node)
-            square = builder.fmul(gap, gap, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), square, flags=["contract"]), total)
-        last, best, label = (row(tally, cgutils.intp_t(k)) for k in (LAST, BEST, LABEL))
-        distance, number = builder.load(total), repeated(builder.sitofp(j, ir.DoubleType()))
-        closer = builder.fcmp_ordered("<", distance, builder.load(best, align=8))
-        for place, new in [(best, distance), (label, number)]:
-            builder.store(builder.select(closer, new, builder.load(place, align=8)), place, align=8)
-        builder.store(distance, last, align=8)
-
-    return numba.void(blocks, numba.intp, nodes, numba.intp, tally), generate
+@compiled(fastmath={"contract"}, _nrt=False, forceinline=True)
+def _compare(blocks: Floats, b: int, nodes: Floats, j: int) -> Any:
+    """The squared distances from the points of block ``b`` to node ``j``, as lanes."""
+    total = repeat(0.0, BLOCK)
+    for axis in range(nodes.shape[1]):
+        gap = load(blocks, (b, axis, 0), BLOCK) - nodes[np.uint64(j), axis]
+        total = total + gap * gap
+    return total
 
 
 @compiled(fastmath={"contract"}, inline="always")
@@ -144,16 +100,18 @@ def nearest_in_blocks(
     blocks: Floats, boxes: Floats, rows: Ints, nodes: Floats, columns: Floats, labels: Ints
 ) -> None:
     """Write the number of each point's nearest node to its row of ``labels``."""
-    tally = aligned(np.empty(3 * BLOCK + 8)).reshape(3, BLOCK)
+    found = np.empty(BLOCK, np.int64)
     for start in range(0, len(blocks), GROUP):
         kept, counts = _candidates(boxes, start, 0.0, columns)
         for b in range(start, min(start + GROUP, len(blocks))):
-            for p in range(BLOCK):
-                tally[BEST, p], tally[LABEL, p] = np.inf, 0
+            least, best = repeat(np.inf, BLOCK), repeat(0.0, BLOCK)
             for j in range(counts[b - start]):
-                _compare(blocks, b, nodes, kept[b - start, j], tally)
+                node = kept[b - start, j]
+                squares = _compare(blocks, b, nodes, node)
+                least, best = lesser(squares, least), where(squares < least, node, best)
+            store(found, (0,), best)
             for p in range(min(BLOCK, len(rows) - b * BLOCK)):
-                labels[np.uint64(rows[np.uint64(b * BLOCK + p)])] = int(tally[LABEL, p])
+                labels[np.uint64(rows[np.uint64(b * BLOCK + p)])] = found[p]
 
 
 @compiled(fastmath={"contract"}, inline="always")
@@ -169,28 +127,35 @@ def _decay(x: float) -> float:
 
 @compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
 def mixture_in_blocks(
-    blocks: Floats, boxes: Floats, nodes: Floats, columns: Floats, logs: Floats, moments: Floats
+    blocks: Floats,
+    boxes: Floats,
+    nodes: Floats,
+    columns: Floats,
+    terms: Floats,
+    logs: Floats,
+    moments: Floats,
 ) -> None:
-    """Fill ``logs`` with each point's log-sum-exp, and add to ``moments`` unless it is empty."""
-    n_nodes, dim = nodes.shape
-    terms = aligned(np.empty(n_nodes * BLOCK + 8)).reshape(n_nodes, BLOCK)
-    tally, total = aligned(np.zeros(3 * BLOCK + 8)).reshape(3, BLOCK), np.empty(BLOCK)
+    """Fill ``logs`` with each point's log-sum-exp, and add to ``moments`` unless it is empty.
+
+    ``terms`` is room for a block's distances to every node, (nodes, BLOCK).
+    """
+    dim, least, total = nodes.shape[1], np.empty(BLOCK), np.empty(BLOCK)
     for start in range(0, len(blocks), GROUP):
         kept, counts = _candidates(boxes, start, NEGLIGIBLE, columns)
         for b in range(start, min(start + GROUP, len(blocks))):
             count, n_real = counts[b - start], min(BLOCK, len(logs) - b * BLOCK)
-            for p in range(BLOCK):
-                tally[BEST, p], total[p] = np.inf, 0.0
+            closest, total[:] = repeat(np.inf, BLOCK), 0.0
             for j in range(count):
-                _compare(blocks, b, nodes, kept[b - start, j], tally)
-                for p in range(BLOCK):
-                    terms[j, p] = tally[LAST, p]
+                squares = _compare(blocks, b, nodes, kept[b - start, j])
+                store(terms, (j, 0), squares)
+                closest = lesser(squares, closest)
+            store(least, (0,), closest)
             for j in range(count):
                 for p in range(BLOCK):
-                    terms[j, p] = _decay(terms[j, p] - tally[BEST, p])
+                    terms[j, p] = _decay(terms[j, p] - least[p])
                     total[p] += terms[j, p]
             for p in range(n_real):
-                logs[b * BLOCK + p] = np.log(total[p]) - tally[BEST, p]
+                logs[b * BLOCK + p] = np.log(total[p]) - least[p]
             for j in range(count if len(moments) else 0):
                 node, mass = kept[b - start, j], 0.0
                 for p in range(n_real):
@@ -224,7 +189,7 @@ def traverse(
     and then for each span of blocks, and ``widest`` the largest gap in each.
     """
     n_blocks, dim, _ = blocks.shape
-    node, tally = np.empty((1, dim)), aligned(np.zeros(3 * BLOCK + 8)).reshape(3, BLOCK)
+    node = np.empty((1, dim))
     for i in range(start, stop):
         for axis in range(dim):
             node[0, axis] = blocks[picks[i - 1] // BLOCK, axis, picks[i - 1] % BLOCK]
@@ -234,12 +199,9 @@ def traverse(
             first, widest[span] = (span - n_blocks) * SPAN, 0.0
             for b in range(first, min(first + SPAN, n_blocks)):
                 if _reach(boxes, b, node) < widest[b]:
-                    _compare(blocks, b, node, 0, tally)
-                    most = 0.0
-                    for p in range(gaps.shape[1]):
-                        gaps[b, p] = min(gaps[b, p], tally[LAST, p])
-                        most = max(most, gaps[b, p])
-                    widest[b] = most
+                    least = lesser(_compare(blocks, b, node, 0), load(gaps, (b, 0), BLOCK))
+                    store(gaps, (b, 0), least)
+                    widest[b] = largest(least)
                 widest[span] = max(widest[span], widest[b])
         first = np.argmax(widest[n_blocks:]) * SPAN
         farthest = first + np.argmax(widest[first : min(first + SPAN, n_blocks)])
@@ -249,50 +211,73 @@ def traverse(
     return stop
 
 
-def search_table(nodes: Floats, extent: Floats) -> Floats:
-    """What :func:`nearest_node` needs, in one array.
+class SearchTable(NamedTuple):
+    """Lists of nodes, as :func:`packed` arranges them."""
 
-    Row ``v`` holds node ``v``, then pairs of (scaled distance, number) for its closest nodes in
-    order, itself included. The last row starts with the reciprocal of ``extent``.
+    near: Floats  # a list for each node: itself, and the closest to it in order
+    gaps: Floats  # (nodes, listed): the scaled distances to those
+    everywhere: Floats  # one list of all nodes
+    scale: Floats  # (dim,)
+
+
+def packed(nodes: Floats, lists: Ints) -> Floats:
+    """Lists of nodes, in packs that hold their coordinates and then their numbers.
+
+    ``lists`` has shape (lists, packs * PACK), and the result (lists, packs, dim + 1, PACK).
     """
+    rows = np.c_[nodes, np.arange(len(nodes))][lists.reshape(len(lists), -1, PACK)].swapaxes(2, 3)
+    packs = aligned(rows.shape)
+    packs[:] = rows
+    return packs
+
+
+def search_table(nodes: Floats, extent: Floats) -> SearchTable:
+    """Arrange nodes for :func:`nearest_node`. Distances are in units of ``extent``."""
     from scipy.spatial import cKDTree
 
-    (n_nodes, dim), scaled = nodes.shape, (nodes - nodes[0]) / extent
-    n_listed = min(n_nodes, 128)
-    gaps, numbers = cKDTree(scaled).query(scaled, k=range(1, n_listed + 1))
-    table = np.zeros((n_nodes + 1, dim + 2 * n_listed))
-    table[:-1, :dim], table[-1, :dim] = nodes, 1 / extent
-    table[:-1, dim::2], table[:-1, dim + 1 :: 2] = gaps, numbers
-    return table
+    scaled = (nodes - nodes[0]) / extent
+    ranks = np.arange(padded(len(nodes), PACK)).clip(max=len(nodes) - 1)  # the last is repeated
+    gaps, near = cKDTree(scaled).query(scaled, k=1 + ranks[:LISTED])
+    return SearchTable(packed(nodes, near), gaps.copy(), packed(nodes, ranks[None]), 1 / extent)
 
 
-#: Pass ``nearest_node`` to a kernel of another file as ``numba.types.FunctionType`` of this.
-NEAREST_NODE = numba.int64(numba.float64[::1], numba.int64, numba.float64[:, ::1])
+@inlined
+def distances(state: Floats, scale: Floats, packs: Floats, row: int, k: int) -> Any:
+    """The squared, scaled distances from a state to the nodes in pack ``k`` of a list."""
+    total = repeat(0.0, PACK)
+    for axis in range(len(state)):
+        gap = (load(packs, (row, k, axis, 0), PACK) - state[axis]) * scale[axis]
+        total = total + gap * gap
+    return total
 
 
-@compiled(fastmath={"contract"})
-def nearest_node(state: Floats, hint: int, table: Floats) -> int:
-    """The node nearest to one unscaled state, given ``Graph.search_table``.
+@inlined
+def _try_pack(state: Floats, scale: Floats, packs: Floats, row: int, k: int, tally: Any) -> Any:
+    """Each lane's least distance and its node, given those before this pack."""
+    (least, best), found = tally, distances(state, scale, packs, row, k)
+    numbers = load(packs, (row, k, len(state), 0), PACK)
+    wins = (found < least) | ((found == least) & (numbers < best))
+    return lesser(found, least), where(wins, numbers, best)
+
+
+@inlined
+def nearest_node(state: Floats, hint: int, table: SearchTable) -> int:
+    """The node nearest to one unscaled state.
 
     Any node will do as ``hint``; the search is fastest from the previous step's answer. By the
     triangle inequality, it can stop at the first node that is farther from the hint than the way
-    from the hint to the state and on to the best node so far.
+    from the hint to the state and on to any other node.
     """
-    dim, n_nodes = len(state), len(table) - 1
-    n_listed = (table.shape[1] - dim) // 2
-    best, least, to_hint, limit = hint, np.inf, np.inf, np.inf
-    for i in range(n_listed + n_nodes):
-        node = i - n_listed  # after the list runs out, try every node
-        if i < n_listed:
-            if table[hint, dim + 2 * i] > limit:
-                break
-            node = int(table[hint, dim + 2 * i + 1])
-        distance = 0.0
-        for axis in range(dim):
-            gap = (state[axis] - table[np.uint64(node), axis]) * table[n_nodes, axis]
-            distance += gap * gap
-        if distance < least or (distance == least and node < best):
-            best, least = node, distance
-            to_hint = np.sqrt(distance) if i == 0 else to_hint
-            limit = (to_hint + np.sqrt(distance)) * (1 + 1e-9)
-    return best
+    (near, gaps, everywhere, scale), far = table, repeat(np.inf, PACK)
+    tally = _try_pack(state, scale, near, hint, 0, (far, far))
+    to_hint, to_any = smallest(where(1, tally[0], far)), smallest(tally[0])
+    limit = (np.sqrt(to_hint) + np.sqrt(to_any)) * (1 + 1e-9)
+    for k in range(1, near.shape[1]):
+        if gaps[np.uint64(hint), np.uint64(k * PACK)] > limit:
+            break
+        tally = _try_pack(state, scale, near, hint, k, tally)
+    else:
+        for k in range(everywhere.shape[1]):
+            tally = _try_pack(state, scale, everywhere, 0, k, tally)
+    least, best = tally
+    return int(smallest(where(least == smallest(least), best, far)))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from uom_lib._checks import Flags, Floats, Ints, Seed, as_count, as_generator, as_number
 from uom_lib._compute import compiled, progress
-from uom_lib.experience.stepping import ARRAY_SPACES, Stepper, env_seed, state_size
+from uom_lib.experience.stepping import ARRAY_SPACES, Stepper, env_seed, reset, state_size, step
 from uom_lib.experience.transitions import Transitions, sealed
 
 MAX_NUMBERS, MAX_ACTIONS = 10**9, 10**6
@@ -148,8 +148,6 @@ def _checked(action: Any, space: Any) -> Any:
 
 @compiled
 def _walk(
-    step: Any,
-    reset: Any,
     world: Any,
     observation: Floats,
     rows: tuple[int, int],

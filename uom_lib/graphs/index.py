@@ -8,12 +8,12 @@ import numpy as np
 
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled, on_threads, progress, read_only
+from uom_lib._lanes import aligned
 from uom_lib.neighbours import (
     BLOCK,
     GROUP,
     ORDERLESS,
     SPAN,
-    aligned,
     mixture_in_blocks,
     nearest_in_blocks,
     traverse,
@@ -122,7 +122,7 @@ class PointIndex:
         self.n_rows, dim = len(first) + (0 if second is None else len(second)), first.shape[1]
         self.rows = np.arange(self.n_rows) if rows is None else rows
         n_blocks = -(-len(self.rows) // BLOCK)
-        self.blocks = aligned(np.empty(n_blocks * dim * BLOCK + 8)).reshape(-1, dim, BLOCK)
+        self.blocks = aligned((n_blocks, dim, BLOCK))
         self.boxes = np.empty((n_blocks, 2, dim))
         self.step = GROUP << max(0, 10 - dim.bit_length())  # blocks in a millisecond's work
 
@@ -176,7 +176,8 @@ class PointIndex:
 
         def search(part: slice, points: slice) -> Floats:
             sums = np.zeros((len(centres) if moments else 0, centres.shape[1] + 1))
-            mixture_in_blocks(self.blocks[part], self.boxes[part], *scaled, logs[points], sums)
+            out = aligned((len(centres), BLOCK)), logs[points], sums
+            mixture_in_blocks(self.blocks[part], self.boxes[part], *scaled, *out)
             return sums
 
         sums = np.sum(self._in_chunks(search, max(GROUP, self.step // 4)), axis=0)
