@@ -1,9 +1,10 @@
 """How heavy work runs: compiled and cached, on threads, behind a progress bar."""
 
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,18 +57,46 @@ def n_threads() -> int:
     return int(vars(numba.config)["NUMBA_NUM_THREADS"])
 
 
-def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """``work`` applied to each item, in order. Ctrl-C drops the items not yet begun.
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "uom_lib")
 
-    Unlike Numba's own thread pools, plain threads are safe after a fork and inside other threads.
-    Callers size their items by the input, so that results do not depend on the number of cores.
+
+if hasattr(os, "register_at_fork"):  # a child process inherits no threads
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
+
+
+def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """``work`` applied to each item, in order. An error or Ctrl-C drops the items not yet begun.
+
+    The caller takes part, and waits only for helpers that have begun. So calls can nest, or come
+    from several threads, and still share one set of helpers. Callers size their items by the input,
+    so that results do not depend on the number of cores.
     """
     jobs = list(items)
-    workers = min(n_threads(), len(jobs))
-    if workers < 2:
+    if (workers := min(n_threads(), len(jobs))) < 2:
         return [work(job) for job in jobs]
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(work, jobs))
+    waiting, results, errors = iter(list(enumerate(jobs))), {}, {}
+
+    def take_turns() -> None:
+        for place, job in waiting:
+            try:
+                results[place] = work(job)
+            except Exception as error:
+                errors[place] = error
+                list(waiting)
+
+    helpers = [_helpers(n_threads() - 1).submit(take_turns) for _ in range(workers - 1)]
+    try:
+        take_turns()
+    finally:
+        list(waiting)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in range(len(jobs))]
 
 
 def progress(label: str, total: float | None = None, **options: Any) -> tqdm:

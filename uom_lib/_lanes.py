@@ -1,7 +1,7 @@
 """Short vectors of numbers that live in registers, for kernels.
 
 Numba vectorises only long loops over memory. A ``Lanes`` value is one of LLVM's portable vectors,
-so any processor runs it with the widest instructions that it has. ``+``, ``-`` and ``*`` work lane
+so any processor runs it with the widest instructions that it has. Arithmetic works lane
 by lane, and a plain number on the right stands for itself in every lane. ``<`` and ``==`` give an
 integer with one bit for each lane. Nothing checks bounds. Apart from ``aligned`` and ``padded``,
 only kernels can call these functions.
@@ -201,6 +201,7 @@ for _function, _build in [
     (operator.add, ir.IRBuilder.fadd),
     (operator.sub, ir.IRBuilder.fsub),
     (operator.mul, ir.IRBuilder.fmul),
+    (operator.truediv, ir.IRBuilder.fdiv),
     (lesser, _choice("<")),
     (greater, _choice(">")),
 ]:

@@ -21,7 +21,6 @@ GROUP = 8  # blocks that share a first, coarse filter
 SPAN = 32  # blocks that the farthest-point traversal can skip at once
 PACK, LISTED = 8, 64  # for one state: nodes that are tried together, and that each node lists
 NEGLIGIBLE = 36.0  # a mixture component this many nats below the best is lost in rounding
-ORDERLESS = {"nnan", "nsz"}  # lets the compiler vectorise a running minimum or maximum
 TAYLOR = 1 / np.cumprod([1.0, *range(1, 13)])  # the series of exp
 
 
@@ -179,7 +178,7 @@ def _reach(boxes: Floats, b: int, node: Floats) -> float:
     return total
 
 
-@compiled(fastmath={"contract", *ORDERLESS})
+@compiled(fastmath={"contract"})
 def traverse(
     blocks: Floats, boxes: Floats, gaps: Floats, widest: Floats, picks: Ints, start: int, stop: int
 ) -> int:

@@ -8,11 +8,10 @@ import numpy as np
 
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled, on_threads, progress, read_only
-from uom_lib._lanes import aligned
+from uom_lib._lanes import aligned, largest, load, smallest, store
 from uom_lib.neighbours import (
     BLOCK,
     GROUP,
-    ORDERLESS,
     SPAN,
     mixture_in_blocks,
     nearest_in_blocks,
@@ -71,7 +70,7 @@ def _order(rows: Ints, first: Floats, second: Floats, extent: Floats, width: int
         width //= 2
 
 
-@compiled(error_model="numpy", fastmath=ORDERLESS)
+@compiled
 def _fill_blocks(
     rows: Ints,
     first: Floats,
@@ -82,10 +81,9 @@ def _fill_blocks(
     boxes: Floats,
 ) -> None:
     """Copy the scaled points into their blocks, and note the corners of each block."""
-    size = blocks.shape[2]
     for b in range(len(blocks)):
-        for p in range(size):
-            row = rows[min(b * size + p, len(rows) - 1)]  # pad with copies of the last point
+        for p in range(BLOCK):
+            row = rows[min(b * BLOCK + p, len(rows) - 1)]  # pad with copies of the last point
             if row < len(first):
                 for axis in range(len(origin)):
                     blocks[b, axis, p] = first[np.uint64(row), axis]
@@ -93,11 +91,9 @@ def _fill_blocks(
                 for axis in range(len(origin)):
                     blocks[b, axis, p] = second[np.uint64(row - len(first)), axis]
         for axis in range(len(origin)):
-            low, high, offset, unit = np.inf, -np.inf, origin[axis], extent[axis]
-            for p in range(size):
-                x = blocks[b, axis, p] = (blocks[b, axis, p] - offset) / unit
-                low, high = min(low, x), max(high, x)
-            boxes[b, 0, axis], boxes[b, 1, axis] = low, high
+            scaled = (load(blocks, (b, axis, 0), BLOCK) - origin[axis]) / extent[axis]
+            store(blocks, (b, axis, 0), scaled)
+            boxes[b, 0, axis], boxes[b, 1, axis] = smallest(scaled), largest(scaled)
 
 
 class PointIndex:
