@@ -81,6 +81,21 @@ def tree_features(skills, states):
     return sparse.csr_array(parts, (len(states), len(graph.nodes)))
 
 
+def placing(bench, skills):
+    path, n_nodes = skills.steps.states, len(skills.graph.nodes)
+    for order, states in (
+        ("in order", path),
+        ("shuffled", np.random.default_rng(0).permutation(path)),
+    ):
+        bench.compare(
+            "Skills.features",
+            f"{len(path):,} states {order}, {path.shape[1]} axes, {n_nodes:,} nodes",
+            partial(skills.features, states),
+            {"SciPy k-d tree": partial(tree_features, skills, states)},
+            lambda ours, theirs: abs(ours - theirs).max() < 1e-6,
+        )
+
+
 def by_hand(plan, env, runs):
     """The same episodes, as a user's own loop would take them."""
     total, starts = 0.0, runs.states[:: env.max_steps]
@@ -121,13 +136,7 @@ def run(bench):
         seconds, found = bench.time(partial(ul.discover, log, n_nodes=n_nodes))
         bench.measure("discover", f"a log of {len(log):,} steps, {name}", seconds, "s", limit=5)
         planning(bench, name, found, lambda s: np.sin(s[:, 0] / 10), "both")
-        bench.compare(
-            "Skills.features",
-            f"{len(log):,} states, {dim} axes, {n_nodes} nodes",
-            partial(found.features, log.states),
-            {"SciPy k-d tree": partial(tree_features, found, log.states)},
-            lambda ours, theirs: abs(ours - theirs).max() < 1e-6,
-        )
+        placing(bench, found)
 
     plan, env = skills.plan(bumps), ul.domains.Rooms(noise=0, max_steps=200)
     bench.compare(

@@ -23,7 +23,7 @@ from tests.graph_oracles import (
     unit_scaled,
 )
 from uom_lib._compute import n_threads
-from uom_lib.neighbours import nearest_node
+from uom_lib.neighbours.packs import nearest_node
 
 TREE = partial(by_tree, workers=n_threads())
 FIT = "import uom_lib as ul; ul.fige(ul.collect(ul.domains.MountainCar(), 40_000, seed=0), 250)"

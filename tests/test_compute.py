@@ -1,9 +1,13 @@
 """Vector lanes against NumPy, the disk cache, and the sharing of work among threads."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+import threading
+import time
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -13,6 +17,7 @@ from numpy.testing import assert_array_equal
 
 import uom_lib as ul
 from uom_lib import _lanes as lanes
+from uom_lib._compute import n_threads, on_threads
 
 
 @numba.njit
@@ -22,8 +27,9 @@ def lane_by_lane(a, b, whole, out):
         (x + y) * (x - 2),
         lanes.lesser(x, y),
         lanes.greater(x, 0.5),
-        lanes.floor(x),
-        lanes.where(x < y, 7, y),
+        lanes.floor(x / 3),
+        lanes.shifted(x),
+        lanes.where(x <= y, 7, y),
         lanes.load(whole, (0,), 8) + lanes.repeat(1, 8),
     )
     for row, result in enumerate(results):
@@ -35,13 +41,19 @@ def lane_by_lane(a, b, whole, out):
 
 def test_lanes_agree_with_numpy(rng):
     for _ in range(20):
-        a, y, out = rng.normal(0, 3, (2, 11)), rng.normal(0, 3, 8), np.empty((6, 8))
+        a, y, out = rng.normal(0, 3, (2, 11)), rng.normal(0, 3, 8), np.empty((7, 8))
         x, whole, equal = a[1, 3:], np.arange(8), rng.choice(8, 2, replace=False)
         y[equal] = x[equal]
         found = lane_by_lane(a, y, whole, out)
         assert found == (x.max(), x.min(), equal.min(), (2**equal).sum())
-        expected = (x + y) * (x - 2), np.minimum(x, y), x.clip(0.5), np.floor(x)
-        assert_array_equal(out, [*expected, np.where(x < y, 7, y), np.arange(1, 9)])
+        expected = (
+            (x + y) * (x - 2),
+            np.minimum(x, y),
+            x.clip(0.5),
+            np.floor(x / 3),
+            [-np.inf, *x[:-1]],
+        )
+        assert_array_equal(out, [*expected, np.where(x <= y, 7, y), np.arange(1, 9)])
         assert_array_equal(whole, np.floor(y))
 
 
@@ -64,3 +76,51 @@ def test_an_edit_to_a_shared_kernel_reaches_the_cached_kernels_of_other_files(tm
     shared = package / "_lanes.py"
     shared.write_bytes(shared.read_bytes().replace(b'f"floor.', b'f"ceil.'))
     assert tile() == b"[3]"
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+
+
+def test_nested_calls_keep_their_order_and_share_the_threads(three_threads):
+    used = set()
+
+    def product(a, b):
+        used.add(threading.get_ident())
+        time.sleep(0.001)
+        return a * b
+
+    table = on_threads(lambda a: on_threads(partial(product, a), range(5)), range(8))
+    assert_array_equal(table, np.outer(range(8), range(5)))
+    assert len(used) <= 3
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_error_drops_the_waiting_items_and_leaves_none_running(three_threads, error):
+    begun, ended = [], []
+
+    def work(item):
+        begun.append(item)
+        time.sleep(0.01 if item == 4 else 0.001)
+        ended.append(item)
+        if item >= 4:
+            raise error(item)
+
+    with pytest.raises(error) as caught:
+        on_threads(work, range(100))
+    assert sorted(ended) == sorted(begun) and len(begun) < 10
+    assert caught.value.args == (4,)
+
+
+def count_threads(_=None):
+    meeting = threading.Barrier(n_threads(), timeout=30)
+    return len(set(on_threads(lambda _: meeting.wait(), range(n_threads()))))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_process_gets_helpers_of_its_own(three_threads):
+    assert count_threads() == 3
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.map(count_threads, [0]) == [3]

@@ -123,16 +123,19 @@ def test_a_vector_environment():
     assert found.plan(lambda s: -ones(s)).evaluate(Corridor(), 2).terminated.all()
 
 
-@pytest.mark.parametrize("dim", [1, 3, 9])
-def test_features_match_a_tree_search(rng, dim):
+@pytest.mark.parametrize(("dim", "n"), [(1, 30), (3, 30), (9, 30), (2, 300)])
+def test_features_match_a_tree_search(rng, dim, n):
     walk = rng.random((501, dim)) * 10.0 ** np.arange(dim)
-    found = ul.discover(ul.Transitions(walk[:-1], None, walk[1:]), n_nodes=30, hold=1)
+    found = ul.discover(ul.Transitions(walk[:-1], None, walk[1:]), n_nodes=n, hold=1)
     graph, states = found.graph, 1.01 * walk
     gaps, nodes = cKDTree(graph.nodes / graph.span).query(states / graph.span, min(dim + 1, 8) + 1)
-    expected, weights = np.zeros((501, 30)), 1 / gaps - 1 / gaps[:, -1:]
+    expected, weights = np.zeros((501, n)), 1 / gaps - 1 / gaps[:, -1:]
     np.put_along_axis(expected, nodes, weights / weights.sum(axis=1, keepdims=True), axis=1)
     np.testing.assert_allclose(found.features(states).toarray(), expected, atol=1e-9)
-    np.testing.assert_array_equal(found.features(graph.nodes).toarray(), np.eye(30))
+    np.testing.assert_array_equal(found.features(graph.nodes).toarray(), np.eye(n))
+    mixed = found.features(np.r_[np.full((1, dim), 1e200), states[:5]]).toarray()
+    np.testing.assert_allclose(mixed[1:], expected[:5], atol=1e-9)
+    assert mixed[0].sum() == 1
 
 
 def test_skill_models_account_for_all_time_and_stop_outside(skills):

@@ -10,22 +10,26 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: The files whose kernels may be called from other files.
-SHARED = "_lanes.py", "experience/stepping.py", "features.py", "neighbours.py"
+SHARED = "_lanes.py", "experience/stepping.py", "features.py", "neighbours/packs.py"
 _SHARED_HASH = sha256(b"".join((Path(__file__).parent / name).read_bytes() for name in SHARED))
+
+
+class _Files(CompileResultCacheImpl):
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return super().get_filename_base(f"{fullname}-{_SHARED_HASH.hexdigest()[:8]}", abiflags)
 
 
 class _Cache(FunctionCache):
     """Numba's cache notices edits to a kernel's own file only. This one watches ``SHARED`` too."""
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), _SHARED_HASH.hexdigest()
+    _impl_class: Any = _Files
 
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -82,7 +86,7 @@ def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
         for place, job in waiting:
             try:
                 results[place] = work(job)
-            except Exception as error:
+            except BaseException as error:
                 errors[place] = error
                 list(waiting)
 

@@ -2,7 +2,7 @@
 
 Numba vectorises only long loops over memory. A ``Lanes`` value is one of LLVM's portable vectors,
 so any processor runs it with the widest instructions that it has. Arithmetic works lane
-by lane, and a plain number on the right stands for itself in every lane. ``<`` and ``==`` give an
+by lane, and a plain number on the right stands for itself in every lane. Comparisons give an
 integer with one bit for each lane. Nothing checks bounds. Apart from ``aligned`` and ``padded``,
 only kernels can call these functions.
 """
@@ -159,6 +159,14 @@ def floor(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def shifted(_: Any, lanes: Any) -> Any:
+    """Each number moved up by a lane. The first lane gets -inf, and the last number is lost."""
+    order = ir.VectorType(cgutils.int32_t, lanes.width)([lanes.width, *range(lanes.width - 1)])
+    fill = lanes.vector([-math.inf] * lanes.width)
+    return lanes(lanes), lambda _, builder, __, args: builder.shuffle_vector(*args, fill, order)
+
+
+@intrinsic
 def first_lane(_: Any, bits: Any) -> Any:
     """The number of the lowest bit that is set; there must be one."""
     return types.int64(types.int64), lambda _, b, __, args: b.cttz(args[0], cgutils.true_bit)
@@ -206,5 +214,5 @@ for _function, _build in [
     (greater, _choice(">")),
 ]:
     _extend(_function, _build)
-_extend(operator.lt, _comparison("<"), types.int64)
-_extend(operator.eq, _comparison("=="), types.int64)
+for _function, _sign in [(operator.lt, "<"), (operator.le, "<="), (operator.eq, "==")]:
+    _extend(_function, _comparison(_sign), types.int64)

@@ -9,7 +9,7 @@ import numpy as np
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled, on_threads, progress, read_only
 from uom_lib._lanes import aligned, largest, load, smallest, store
-from uom_lib.neighbours import (
+from uom_lib.neighbours.blocks import (
     BLOCK,
     GROUP,
     SPAN,

@@ -1,4 +1,4 @@
-"""Exact nearest-node search: for many states at once, and for one state inside a compiled loop.
+"""Exact nearest-node search for many states at once.
 
 States outnumber nodes and stay put while nodes move, so it is the states that are indexed. They
 are cut into blocks of near neighbours, the leaves of a k-d tree (``graphs.index``). A block's
@@ -8,18 +8,17 @@ compared with the whole block at once, by vector instructions.
 ``blocks`` has shape (blocks, dim, BLOCK), and ``boxes`` (blocks, 2, dim): the low and high corners.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from uom_lib._checks import Floats, Ints
-from uom_lib._compute import compiled, inlined
-from uom_lib._lanes import aligned, largest, lesser, load, padded, repeat, smallest, store, where
+from uom_lib._compute import compiled
+from uom_lib._lanes import largest, lesser, load, repeat, store, where
 
 BLOCK = 64  # points that are searched together
 GROUP = 8  # blocks that share a first, coarse filter
 SPAN = 32  # blocks that the farthest-point traversal can skip at once
-PACK, LISTED = 8, 64  # for one state: nodes that are tried together, and that each node lists
 NEGLIGIBLE = 36.0  # a mixture component this many nats below the best is lost in rounding
 TAYLOR = 1 / np.cumprod([1.0, *range(1, 13)])  # the series of exp
 
@@ -208,75 +207,3 @@ def traverse(
             return i
         picks[i] = farthest * BLOCK + np.argmax(gaps[farthest])
     return stop
-
-
-class SearchTable(NamedTuple):
-    """Lists of nodes, as :func:`packed` arranges them."""
-
-    near: Floats  # a list for each node: itself, and the closest to it in order
-    gaps: Floats  # (nodes, listed): the scaled distances to those
-    everywhere: Floats  # one list of all nodes
-    scale: Floats  # (dim,)
-
-
-def packed(nodes: Floats, lists: Ints) -> Floats:
-    """Lists of nodes, in packs that hold their coordinates and then their numbers.
-
-    ``lists`` has shape (lists, packs * PACK), and the result (lists, packs, dim + 1, PACK).
-    """
-    rows = np.c_[nodes, np.arange(len(nodes))][lists.reshape(len(lists), -1, PACK)].swapaxes(2, 3)
-    packs = aligned(rows.shape)
-    packs[:] = rows
-    return packs
-
-
-def search_table(nodes: Floats, extent: Floats) -> SearchTable:
-    """Arrange nodes for :func:`nearest_node`. Distances are in units of ``extent``."""
-    from scipy.spatial import cKDTree
-
-    scaled = (nodes - nodes[0]) / extent
-    ranks = np.arange(padded(len(nodes), PACK)).clip(max=len(nodes) - 1)  # the last is repeated
-    gaps, near = cKDTree(scaled).query(scaled, k=1 + ranks[:LISTED])
-    return SearchTable(packed(nodes, near), gaps.copy(), packed(nodes, ranks[None]), 1 / extent)
-
-
-@inlined
-def distances(state: Floats, scale: Floats, packs: Floats, row: int, k: int) -> Any:
-    """The squared, scaled distances from a state to the nodes in pack ``k`` of a list."""
-    total = repeat(0.0, PACK)
-    for axis in range(len(state)):
-        gap = (load(packs, (row, k, axis, 0), PACK) - state[axis]) * scale[axis]
-        total = total + gap * gap
-    return total
-
-
-@inlined
-def _try_pack(state: Floats, scale: Floats, packs: Floats, row: int, k: int, tally: Any) -> Any:
-    """Each lane's least distance and its node, given those before this pack."""
-    (least, best), found = tally, distances(state, scale, packs, row, k)
-    numbers = load(packs, (row, k, len(state), 0), PACK)
-    wins = (found < least) | ((found == least) & (numbers < best))
-    return lesser(found, least), where(wins, numbers, best)
-
-
-@inlined
-def nearest_node(state: Floats, hint: int, table: SearchTable) -> int:
-    """The node nearest to one unscaled state.
-
-    Any node will do as ``hint``; the search is fastest from the previous step's answer. By the
-    triangle inequality, it can stop at the first node that is farther from the hint than the way
-    from the hint to the state and on to any other node.
-    """
-    (near, gaps, everywhere, scale), far = table, repeat(np.inf, PACK)
-    tally = _try_pack(state, scale, near, hint, 0, (far, far))
-    to_hint, to_any = smallest(where(1, tally[0], far)), smallest(tally[0])
-    limit = (np.sqrt(to_hint) + np.sqrt(to_any)) * (1 + 1e-9)
-    for k in range(1, near.shape[1]):
-        if gaps[np.uint64(hint), np.uint64(k * PACK)] > limit:
-            break
-        tally = _try_pack(state, scale, near, hint, k, tally)
-    else:
-        for k in range(everywhere.shape[1]):
-            tally = _try_pack(state, scale, everywhere, 0, k, tally)
-    least, best = tally
-    return int(smallest(where(least == smallest(least), best, far)))

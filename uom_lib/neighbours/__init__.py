@@ -1,0 +1,1 @@
+"""Exact nearest-node search: for many states at once, and for one inside a compiled loop."""
