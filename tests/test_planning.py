@@ -54,6 +54,17 @@ def test_value_iteration_against_quantecon(seed):
     assert_allclose(Q.max(axis=1), values)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_no_skipped_choice_was_the_best(rng, sign):
+    n, n_actions = 60, 40
+    P = rng.dirichlet(np.full(n, 0.02), (n_actions, n))
+    f = sign * (rng.random(n) + 1e-3 * rng.random((n_actions, n)))
+    planner = ul.Planner([ul.exact_model(moves, 0, 0.99) for moves in P])
+    exact = DiscreteDP(f.T, P.swapaxes(0, 1), 0.99).solve("pi")
+    assert_allclose(planner.solve(list(f)).values, exact.v, rtol=1e-9)
+    assert_allclose(planner.option_values(list(f)), (f + 0.99 * P @ exact.v).T, rtol=1e-9)
+
+
 def test_full_rows_against_quantecon(rng):
     models, f = random_options(rng, 210, 0.9, n_next=150)[2], list(rng.normal(size=(5, 210)))
     best = best_by_quantecon(models, f, np.ones((210, 5), bool))

@@ -1,8 +1,9 @@
 """A compiled solver for ``V(s) = max over the choices i at s of r[i] + K[i] @ V``.
 
-Each round is a Gauss-Seidel sweep of value iteration, in both directions, and then a rough
+Each round is a Gauss-Seidel sweep of value iteration, in alternate directions, and then a rough
 evaluation of the greedy policy by a Krylov method (GCR; Eisenstat, Elman and Schultz 1983).
-The sweep is a contraction, so the size of its last change bounds the error.
+The sweep is a contraction, so the size of its last change bounds the error. It skips the choices
+that were too far behind to have caught up since it last tried them.
 """
 
 from collections.abc import Iterator
@@ -14,9 +15,12 @@ from scipy import sparse
 
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled, on_threads, progress
+from uom_lib._lanes import padded
 from uom_lib._linear import solve_discounted
 
 DIRECTIONS = 16
+FEW_CHOICES = 8  # with no more than this in a state, a second sweep costs less than an evaluation
+OFFSETS = tuple(np.arange(1, 5, dtype=np.uint64))
 ROUNDING = 1e-14  # a relative change that rounding alone can cause
 fast = compiled(fastmath={"reassoc", "contract"}, error_model="numpy")
 
@@ -35,32 +39,41 @@ def _add(a: Floats, factor: float, b: Floats) -> None:
         a[i] += factor * b[i]
 
 
-@compiled(fastmath={"contract"})
+@compiled(fastmath={"contract"}, _nrt=False, forceinline=True)
 def _row(bounds: Any, columns: Any, weights: Floats, i: int, x: Floats) -> float:
     """Row ``i`` times ``x``. Unsigned indices and no slices make this ten times faster."""
-    total, first, last = 0.0, bounds[i], bounds[i + np.uint64(1)]
+    k, last, (one, two, three, four) = bounds[i], bounds[i + np.uint64(1)], OFFSETS
     if columns is None:  # full rows; Numba compiles each case separately
-        return _dot(weights, x, first)
-    for k in range(first, last):
-        total += weights[k] * x[columns[k]]
-    return total
+        return _dot(weights, x, k)
+    a = b = c = d = 0.0
+    while k < last:  # four sums, so that none waits for another
+        a, b = a + weights[k] * x[columns[k]], b + weights[k + one] * x[columns[k + one]]
+        c += weights[k + two] * x[columns[k + two]]
+        d += weights[k + three] * x[columns[k + three]]
+        k += four
+    return (a + b) + (c + d)
 
 
-@compiled(fastmath={"contract"})
-def _improve(rows: Any, firsts: Any, r: Floats, V: Floats, chosen: Any, backwards: bool) -> float:
-    """One sweep of value iteration, in place. Returns its largest change over the largest value."""
-    bounds, columns, weights = rows
-    change, size = 0.0, 1e-300
+@compiled(fastmath={"contract"}, _nrt=False)
+def _improve(rows: Any, firsts: Any, r: Floats, guess: Any, backwards: bool) -> float:
+    """One sweep of value iteration, in place. Returns its largest change.
+
+    No choice is worth more than its ceiling, so one whose ceiling is too low need not be tried.
+    """
+    (bounds, columns, weights), (V, chosen, ceilings) = rows, guess
+    change = 0.0
     for step in range(len(V)):
-        s = len(V) - 1 - step if backwards else step
-        best, choice = -np.inf, firsts[s]
-        for i in range(firsts[s], firsts[s + 1]):
-            value = r[i] + _row(bounds, columns, weights, i, V)
-            if value > best:
-                best, choice = value, i
-        change, size = max(change, abs(best - V[s])), max(size, abs(best))
+        s = np.uint64(len(V) - 1 - step if backwards else step)
+        held = choice = chosen[s]
+        best = ceilings[held] = r[held] + _row(bounds, columns, weights, held, V)
+        for i in range(firsts[s], firsts[s + np.uint64(1)]):
+            if ceilings[i] + change >= best and i != held:
+                value = ceilings[i] = r[i] + _row(bounds, columns, weights, i, V)
+                if value > best or (value == best and i < choice):
+                    best, choice = value, i
+        change = max(change, abs(best - V[s]))
         V[s], chosen[s] = best, choice
-    return change / size
+    return change
 
 
 @compiled(fastmath={"contract"})
@@ -106,16 +119,23 @@ def _evaluate(rows: Any, chosen: Any, r: Floats, V: Floats, work: Floats) -> Non
 
 
 @compiled
-def _rounds(rows: Any, firsts: Any, r: Floats, V: Floats, chosen: Any, limits: Any) -> bool:
+def _rounds(rows: Any, firsts: Any, r: Floats, guess: Any, limits: Any) -> bool:
     """Run some rounds, and say whether the last sweep changed little enough."""
-    n_rounds, small, krylov = limits
+    (V, chosen, ceilings), (first, last, small, krylov) = guess, limits
     work = np.zeros((2 * DIRECTIONS + 3, len(V)))
-    for _ in range(n_rounds):
-        for sweep in range(2):
-            if _improve(rows, firsts, r, V, chosen, sweep == 1) <= small:
-                return True
-        if krylov:
+    for number in range(first, last):
+        change, size, swept = _improve(rows, firsts, r, guess, number % 2 == 1), 0.0, V.copy()
+        for value in V:
+            size = max(size, abs(value))
+        if change <= small * size:
+            return True
+        if krylov and (number % 2 or len(r) > FEW_CHOICES * len(V)):
             _evaluate(rows, chosen, r, V, work)
+        moved = 0.0
+        for s in range(len(V)):
+            moved = max(moved, abs(V[s] - swept[s]))
+        for i in range(len(r)):  # no choice can have gained more than the values have
+            ceilings[i] += change + moved
     return False
 
 
@@ -137,7 +157,13 @@ class Choices:
         weights[loops] = 0
         self.K = sparse.csr_array((weights, K.indices, K.indptr), K.shape)
         self.rate = np.bincount(row, np.abs(weights), 1).max()
-        self.rows: Any = (K.indptr.astype(np.uint64), K.indices.astype(np.uint32), weights)
+        lengths = np.diff(K.indptr)
+        spare = K.indptr[1:].repeat(padded(lengths, 4) - lengths)  # where zeros fill rows to fours
+        self.rows: Any = (
+            np.r_[0, padded(lengths, 4).cumsum()].astype(np.uint64),
+            np.insert(K.indices.astype(np.uint32), spare, 0),
+            np.insert(weights, spare, 0),
+        )
         if n > 200 and 3 * K.nnz > n_rows * n:
             full = self.K.toarray()
             self.rows = (np.arange(0, full.size + 1, n, dtype=np.uint64), None, full.ravel())
@@ -148,12 +174,14 @@ class Choices:
         n_rounds = min(50, 1 + 10**7 // (len(self.rows[2]) + 30 * len(V)))
         far_sighted, total = self.rate > 0.999, -np.inf
         # Rough evaluations can stall. Sweeps cannot, but need exact ones if the discount is near 1.
-        patience = 100 if far_sighted else 500 + len(V)
+        patience = 200 if far_sighted else 1000 + 2 * len(V)
+        ceilings = np.full(len(r), np.inf)
         for done in count(0, n_rounds):
-            if _rounds(self.rows, self.firsts, r, V, chosen, (n_rounds, small, done < patience)):
+            limits = done, done + n_rounds, small, done < patience
+            if _rounds(self.rows, self.firsts, r, (V, chosen, ceilings), limits):
                 return
             if far_sighted and done >= patience:
-                V[:] = solve_discounted(self.K[chosen], r[chosen])
+                V[:], ceilings[:] = solve_discounted(self.K[chosen], r[chosen]), np.inf
                 if V.sum() <= total:
                     return
                 total = V.sum()
@@ -162,7 +190,7 @@ class Choices:
     def solve(self, rewards: Floats, tolerance: float) -> tuple[Floats, Ints]:
         """The values and the best choices for ``rewards``, (choices,) or (choices, k)."""
         n, columns = len(self.firsts) - 1, rewards.reshape(len(rewards), -1).T
-        V, chosen = np.zeros((len(columns), n)), np.zeros((len(columns), n), np.uint64)
+        V, chosen = np.zeros((len(columns), n)), np.tile(self.firsts[:-1], (len(columns), 1))
         small = max(tolerance * (1 - self.rate), ROUNDING)
 
         def job(k: int) -> Iterator[bool]:

@@ -43,7 +43,7 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     return buffer[skip : skip + size].view(dtype).reshape(shape)
 
 
-def padded(count: int, width: int) -> int:
+def padded(count: Any, width: int) -> Any:
     """``count``, rounded up to a whole number of vectors."""
     return count + -count % width
 

@@ -31,6 +31,13 @@ def frozen(array: Any) -> Any:
     return copy
 
 
+def narrowed(matrix: sparse.csr_array) -> sparse.csr_array:
+    """The same matrix with 32-bit indices if they suffice, so that a product reads less memory."""
+    kind = sparse.get_index_dtype(maxval=max(matrix.nnz, *matrix.shape))
+    parts = matrix.data, matrix.indices.astype(kind), matrix.indptr.astype(kind)
+    return sparse.csr_array(parts, matrix.shape)
+
+
 def least_entry(matrix: Matrix) -> float:
     """The most negative entry, or zero."""
     return float((matrix if isinstance(matrix, np.ndarray) else matrix.data).min(initial=0))

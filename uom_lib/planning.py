@@ -16,6 +16,7 @@ from uom_lib._linear import (
     damped,
     dense,
     least_entry,
+    narrowed,
     require_an_end,
     require_fixed_point,
     solve_discounted,
@@ -92,6 +93,18 @@ def _from_states(matrix: Matrix, states: Ints) -> Matrix:
     places = np.flatnonzero(filled)
     bounds = np.searchsorted(places, np.arange(len(rows) + 1) * rows.shape[1])
     return sparse.csr_array((rows.ravel()[places], places % rows.shape[1], bounds), rows.shape)
+
+
+def _compact(rows: Matrix) -> tuple[Matrix, Any]:
+    """A matrix and some columns with ``matrix @ f[columns] == rows @ f``.
+
+    A skill visits most of its region from anywhere in it, and dense products are far quicker.
+    """
+    if not isinstance(rows, np.ndarray):
+        columns = np.flatnonzero(np.bincount(rows.indices))
+        if 4 * rows.nnz > rows.shape[0] * len(columns):
+            return rows[:, columns].toarray(), columns
+    return rows, slice(None)
 
 
 def evaluate_policy(
@@ -250,7 +263,7 @@ class Planner:
         )
         starts = _starts(numbered, available, gaps=isinstance(models, Mapping))
         self._n = n
-        self._occupancy = {o: _from_states(numbered[o].U, at) for o, at in starts.items()}
+        self._occupancy = {o: _compact(_from_states(numbered[o].U, at)) for o, at in starts.items()}
         blocks = [sparse.csr_array(_from_states(numbered[o].M, at)) for o, at in starts.items()]
 
         # A state with no option gets the choice −1, which pays nothing and leads nowhere.
@@ -264,7 +277,7 @@ class Planner:
         options = np.repeat(list(starts), [len(at) for at in starts.values()])
         self._order = np.argsort(states, kind="stable")
         self._state, self._option = states[self._order], options[self._order]
-        self._p = sparse.vstack(blocks, format="csr")[self._order]
+        self._p = narrowed(sparse.vstack(blocks, format="csr")[self._order])
         if _chance_of_stopping(self._p).max() > 1 - 1e-9:
             raise ValueError(
                 f"models have gamma {numbered[min(numbered)].gamma:.12g}, and a column of M that "
@@ -277,27 +290,33 @@ class Planner:
 
     def _returns(self, f: Any) -> Floats:
         weights = _reward_weights(f, list(self._occupancy), self._n)
-        returns = [u @ weights[o] for o, u in self._occupancy.items()]
+        returns = [u @ weights[o][at] for o, (u, at) in self._occupancy.items()]
         returns.append(np.zeros((self._n_idle, *returns[0].shape[1:])))
-        return np.concatenate(returns)[self._order]
+        return np.concatenate(returns).take(self._order, axis=0)
+
+    def _solve(self, returns: Floats, tolerance: float = 1e-10) -> tuple[Floats, Ints]:
+        tolerance = as_number("tolerance", tolerance, 0, 1)
+        if not (largest := np.abs(returns).max(initial=0)) < 1e290:
+            raise ValueError(f"f gives returns of {largest:g}, which is too large; rescale it.")
+        return self._choices.solve(returns, tolerance)
 
     def solve(self, f: Any, tolerance: float = 1e-10) -> Solution:
         """The best values and options for reward weights ``f``."""
-        tolerance = as_number("tolerance", tolerance, 0, 1)
-        returns = self._returns(f)
-        if not (largest := np.abs(returns).max(initial=0)) < 1e290:
-            raise ValueError(f"f gives returns of {largest:g}, which is too large; rescale it.")
-        values, chosen = self._choices.solve(returns, tolerance)
+        values, chosen = self._solve(self._returns(f), tolerance)
         policy = self._option[chosen]
         values.flags.writeable = policy.flags.writeable = False
         return Solution(values, policy)
 
-    def option_values(self, f: Any, values: Any) -> Floats:
+    def option_values(self, f: Any, values: Any = None) -> Floats:
         """The worth of running each option and then earning ``values``; −inf where it cannot start.
 
-        The shape is (states, options), or (states, options, k) for k rewards.
+        By default ``values`` are the best ones, as from :meth:`solve`. The shape is (states,
+        options), or (states, options, k) for k rewards.
         """
-        returns, values = self._returns(f), as_columns("values", values, self._n)
+        returns = self._returns(f)
+        values = (
+            self._solve(returns)[0] if values is None else as_columns("values", values, self._n)
+        )
         if values.shape[1:] != returns.shape[1:]:
             raise ValueError(f"values has shape {values.shape}; pass a column for each reward.")
         Q = np.full((self._n, max(self._occupancy) + 2, *values.shape[1:]), -np.inf)

@@ -229,7 +229,7 @@ class Skills(Saveable):
             raise ValueError(f"rewards is {rewards!r}; pass a list of one or more functions.")
         fitting = progress("Fitting rewards", iterable=rewards) if len(rewards) > 1 else rewards
         f = list(np.stack([self.reward_weights(reward, on) for reward in fitting], axis=-1))
-        Q = planner.option_values(f, planner.solve(f).values).T
+        Q = planner.option_values(f).T
         return [Plan(self, partial(paid, r, on), Q[k], interrupt) for k, r in enumerate(rewards)]
 
     def _planner(self, using: str) -> Planner:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from uom_lib._checks import Flags, Floats, Ints
+from uom_lib._linear import narrowed
 from uom_lib.discovery.acting import HURRY, Anchors, anchors_of, share_out
 from uom_lib.experience.transitions import Transitions
 from uom_lib.graphs.graph import Graph, normalise_rows
@@ -112,7 +113,7 @@ def count_holds(steps: Transitions, graph: Graph, hold: int, gamma: float) -> Ho
         mean @ features[first],
         mean @ (sparse.diags_array(1.0 * ~ended) @ features[arrival[last]]),
         mean @ ended,
-        mean @ sparse.csr_array(discounts, (len(first), len(steps))),
+        narrowed(mean @ sparse.csr_array(discounts, (len(first), len(steps)))),
     )
 
 
