@@ -42,15 +42,19 @@ def as_floats(name: str, value: Any, ndim: int | tuple[int, ...]) -> Floats:
     return array
 
 
-def as_matrix(name: str, value: Any) -> Matrix:
-    """A finite float64 matrix: dense if ``value`` is, else CSR without repeated entries."""
+def as_matrix(name: str, value: Any, scan: bool = True) -> Matrix:
+    """A finite float64 matrix: dense if ``value`` is, else CSR without repeated entries.
+
+    Without ``scan``, the entries of a sparse matrix are left for the caller to check.
+    """
     if not sparse.issparse(value) or value.ndim != 2 or value.dtype.kind == "c":
         return as_floats(name, value, 2)
     matrix = sparse.csr_array(value if value.format == "csr" else value.tocsr(), dtype=np.float64)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    _require_finite(name, matrix.data)
+    if scan:
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        _require_finite(name, matrix.data)
     return matrix
 
 
@@ -60,12 +64,12 @@ def as_flags(name: str, value: Any, n_rows: int) -> Flags:
         return np.zeros(n_rows, dtype=bool)
     try:
         array = np.asarray(value)
-        valid = np.True_ if array.dtype == bool else np.isin(array, (0, 1))
+        valid = None if array.dtype == bool else np.isin(array, (0, 1))
     except (TypeError, ValueError):
         raise ValueError(f"{name} is ragged or has gaps; give each row True or False.") from None
     if array.shape != (n_rows,):
         raise ValueError(f"{name} has shape {array.shape}; pass one flag per row, ({n_rows},).")
-    if not valid.all():
+    if valid is not None and not valid.all():
         raise ValueError(f"{name} holds {array[~valid].tolist()[0]!r}; use True/False or 1/0.")
     return np.ascontiguousarray(array, dtype=bool)
 

@@ -103,6 +103,13 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def register(_: Any) -> Any:
+    """Room for one number, at index 0, which unlike an array's entry need not go through memory."""
+    kind = types.CPointer(types.float64)
+    return kind(), lambda _, builder, *__: cgutils.alloca_once(builder, ir.DoubleType())
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring an entry into the cache, without waiting for it."""
 

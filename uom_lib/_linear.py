@@ -45,7 +45,7 @@ def least_entry(matrix: Matrix) -> float:
 
 def is_diagonal(matrix: Floats) -> bool:
     """Whether a dense matrix is zero off its diagonal."""
-    return bool(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()))
+    return bool(np.count_nonzero(matrix != 0) == np.count_nonzero(matrix.diagonal()))
 
 
 def require_small(name: str, size: int, remedy: str) -> None:
@@ -229,30 +229,39 @@ def require_fixed_point(A: Floats, C: Floats) -> None:
         raise ValueError(NO_FIXED_POINT)
 
 
+def submatrix(matrix: Matrix, rows: Any, columns: Any = None) -> Floats:
+    """The given rows and columns, as a dense array. It may be ``matrix`` itself."""
+    for axis, kept in enumerate((rows, columns)):
+        if kept is not None and not np.array_equal(kept, np.arange(matrix.shape[axis])):
+            matrix = matrix[:, kept] if axis else matrix[kept]
+    return dense(matrix)
+
+
 def solve_in_span(A: Floats, C: Floats, right: Floats) -> Floats:
     """``(AQ)⁺ right`` with ``Q = CC⁺``: the solution of ``Ax = right`` that TD reaches from zero.
 
     TD only ever adds multiples of features that it has left, so ``x`` lies in the range of ``C``.
     The rank is judged with each feature scaled to unit size, so that rare ones are kept.
+    Products use SciPy's BLAS, whose threads would otherwise compete with NumPy's.
     """
-    solution = np.zeros(right.shape)
     used = np.flatnonzero(C.diagonal() > 0)
     if not used.size:
-        return solution
+        return np.zeros(right.shape)
     rank, size = len(used), np.sqrt(C.diagonal()[used])[:, None]
     if not is_diagonal(C):
-        scaled = C[used][:, used] / size / size.T
+        scaled = submatrix(C, used, used) / size / size.T
         factor, pivots, rank, _ = linalg.lapack.dpstrf(scaled, tol=1e-11, lower=True)
-        used, size = used[pivots - 1], size[pivots - 1]
-    system, span = A[used[:rank]][:, used] / size[:rank], None
+        if rank < len(used):
+            used, size = used[pivots - 1], size[pivots - 1]
+    system, span = submatrix(A, used[:rank], used) / size[:rank], None
     if rank < len(used):
         span = linalg.qr(size * np.tril(factor)[:, :rank], mode="economic")[0]
     *_, answer, singular = linalg.lapack.dgesv(
-        system / size.T if span is None else system @ span,
-        right[used[:rank]].reshape(rank, -1) / size[:rank],
+        system / size.T if span is None else linalg.blas.dgemm(1, system, span),
+        submatrix(right.reshape(len(right), -1), used[:rank]) / size[:rank],
     )
     if singular or not np.isfinite(answer).all():
         raise ValueError(NO_FIXED_POINT)
-    answer = answer / size if span is None else span @ answer
-    solution[used] = answer.reshape(len(used), *right.shape[1:])
-    return solution
+    solution = np.zeros((len(right), answer.shape[1]), order="F")
+    solution[used] = answer / size if span is None else linalg.blas.dgemm(1, span, answer)
+    return solution.reshape(right.shape)

@@ -24,6 +24,7 @@ from uom_lib._linear import (
     require_small,
     solve_discounted,
     solve_in_span,
+    submatrix,
 )
 
 
@@ -186,25 +187,27 @@ def model_from_sums(
     ends = np.flatnonzero(abs(B).sum(axis=0))
     require_small("The model", len(rows), "use fewer features")
 
-    def block(matrix: Matrix, columns: Any = rows) -> Floats:
-        return dense(matrix[rows][:, columns])
-
     def placed(weights: Floats, columns: Any) -> Matrix:
         if sparse.issparse(C):
             i, j = weights.nonzero()
             return sparse.csr_array((weights[i, j], (columns[j], rows[i])), shape=(n, n))
-        whole = np.zeros((n, n))
-        whole[np.ix_(columns, rows)] = weights.T
+        wide, whole = np.zeros((len(columns), n)), np.zeros((n, n))
+        wide[:, rows] = weights.T
+        whole[columns] = wide
         return whole
 
-    system, gram, arrivals = block(A), block(C), block(B, ends)
+    system, gram, arrivals = (
+        submatrix(A, rows, rows),
+        submatrix(C, rows, rows),
+        submatrix(B, rows, ends),
+    )
     if gamma == 1:
         require_fixed_point(system, gram)
     if starts is None:
         both = solve_in_span(system, gram, np.hstack([gram, arrivals]))
-        Ut, Mt = np.hsplit(both, [len(rows)])
+        Ut, Mt = both[:, : len(rows)], both[:, len(rows) :]
     else:
-        first = block(starts)
+        first = submatrix(starts, rows, rows)
         Ut, Mt = solve_in_span(system, gram, gram), solve_in_span(first, first, arrivals)
     never_started = ~left if starts is None else starts.diagonal() <= 0
     tabular = is_diagonal(gram)

@@ -1,14 +1,15 @@
 """Learners that add up sums over the rows, and solve for TD's fixed point when asked."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from uom_lib._checks import Floats, Ints, Matrix
+from uom_lib._checks import Floats, Matrix
 from uom_lib._compute import read_only
-from uom_lib._linear import dense, frozen, require_small, solve_in_span
+from uom_lib._linear import dense, frozen, require_small, solve_in_span, submatrix
 from uom_lib.learners.base import (
     Learner,
     LOEMLearner,
@@ -18,16 +19,16 @@ from uom_lib.learners.base import (
     mean_entries,
     share,
 )
-from uom_lib.learners.kernels import add_outer_products, dense_products, pack
-from uom_lib.learners.rows import Prediction, Term
+from uom_lib.learners.kernels import add_outer_products, choose, dense_products, marked, pack
+from uom_lib.learners.rows import Prediction, Rows, Term
 from uom_lib.models import OptionModel, model_from_sums
 
 #: Sums with more entries than this are kept sparse for as long as they are mostly empty.
 SMALL = 256 * 256
 #: Up to this many dense columns, one compiled pass is quicker than copying rows for BLAS.
 NARROW = 256
-#: Narrow rows that one thread sums at a time.
-PIECE = 2**15
+#: Rows of one feature that a thread sums at a time; of wider ones, down to an eighth as many.
+PIECE = 2**18
 
 
 class Sums(NamedTuple):
@@ -45,21 +46,21 @@ def _is_narrow(matrix: Any) -> bool:
 
 def _narrow_sums(job: Prediction) -> Sums:
     phi, signal, onward, n = read_only(job.phi), job.signal, job.onward, job.phi.shape[1]
+    size = PIECE // min(n, 8)
 
     def piece(start: int) -> Floats:
-        rows = job.rows[start : start + PIECE]
-        paid = rows[signal.where.take(rows)]
+        rows = choose(job.rows[start : start + size])
         C_and_N = dense_products(rows, phi, read_only(onward.values), onward.where)
-        Z = dense_products(paid, phi, read_only(signal.values), signal.where)[:, n:]
-        return np.hstack([C_and_N, Z])
+        Z = dense_products(marked(rows, signal.where), phi, read_only(signal.values), signal.where)
+        return np.concatenate([C_and_N, Z[:, n:]], axis=1)
 
-    starts = list(range(0, max(len(job.rows), 1), PIECE))
-    total = np.sum(share(piece, starts, len(job.rows) * (16 + n * n)), axis=0)
-    C, N, Z = np.hsplit(total, [n, 2 * n])
-    return Sums(np.triu(C) + np.triu(C, 1).T, onward.factor * N, signal.factor * Z)
+    starts = list(range(0, max(len(job.rows), 1), size))
+    total = reduce(np.add, share(piece, starts, len(job.rows) * (16 + n * n)))
+    C, N, Z = total[:, :n], total[:, n : 2 * n], total[:, 2 * n :]
+    return Sums(C, onward.factor * N, signal.factor * Z)
 
 
-def _product(rows: Ints, phi: Matrix, term: Term) -> Matrix:
+def _product(rows: Rows, phi: Matrix, term: Term) -> Matrix:
     """``Σ φ termᵀ`` over the rows."""
     values, where, factor = term
     shape = phi.shape[1], values.shape[1]
@@ -67,9 +68,9 @@ def _product(rows: Ints, phi: Matrix, term: Term) -> Matrix:
         products = len(rows) * mean_entries(phi) * mean_entries(values)
         if shape[0] * shape[1] <= SMALL + 16 * products:
             total = np.zeros(shape)
-            add_outer_products(total, rows, pack(phi), pack(values), where)
-            return factor * total
-    rows = rows[where[rows]]
+            add_outer_products(total, choose(rows), pack(phi), pack(values), where)
+            return total if factor == 1 else np.multiply(total, factor, out=total)
+    rows = marked(choose(rows), where)[0]
     in_one_stretch = len(rows) and rows[-1] - rows[0] < len(rows)
     chosen = slice(rows[0], rows[-1] + 1) if in_one_stretch else rows
     left = phi[chosen]
@@ -111,9 +112,9 @@ class BySums(Learner[Model]):
 
     def _solve(self, sums: Sums) -> Floats:
         left = np.flatnonzero(sums.C.diagonal() > 0)
-        C, N = (dense(total[left][:, left]) for total in (sums.C, sums.N))
+        C, N = (submatrix(total, left, left) for total in (sums.C, sums.N))
         weights = np.zeros(sums.Z.shape)
-        weights[left] = solve_in_span(C - N, C, dense(sums.Z[left]))
+        weights[left] = solve_in_span(C - N, C, submatrix(sums.Z, left))
         return frozen(weights.reshape(self._shape))
 
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from uom_lib._checks import Flags, Ints, Matrix, as_flags, as_floats, as_matrix
+
+#: Row numbers in time order. A range spares listing them where all rows are meant.
+Rows: TypeAlias = Ints | range
 
 
 class Term(NamedTuple):
@@ -25,13 +28,13 @@ class Term(NamedTuple):
 class Prediction(NamedTuple):
     """Find W with ``phi @ W = signal + onward @ W`` on the chosen rows."""
 
-    rows: Ints
+    rows: Rows
     phi: Matrix
     signal: Term
     onward: Term
 
 
-def regression(rows: Ints, phi: Matrix, signal: Term) -> Prediction:
+def regression(rows: Rows, phi: Matrix, signal: Term) -> Prediction:
     """A prediction that does not bootstrap."""
     return Prediction(rows, phi, signal, Term(phi, np.zeros(phi.shape[0], bool), 0.0))
 
@@ -47,10 +50,10 @@ def as_rewards(rewards: Any, n_rows: int) -> tuple[Term, tuple[int, ...]]:
     return Term.always(array[:, None] if array.ndim == 1 else array), array.shape[1:]
 
 
-def group_rows(option: Any, n_rows: int) -> dict[Hashable, Ints]:
+def group_rows(option: Any, n_rows: int) -> dict[Hashable, Rows]:
     """The rows of each option, in time order. Unlabelled rows have the label ``None``."""
     if option is None:
-        return {None: np.arange(n_rows)} if n_rows else {}
+        return {None: range(n_rows)} if n_rows else {}
     labels = np.asarray(option)
     if labels.shape not in ((), (n_rows,)):
         raise ValueError(f"option has shape {labels.shape}; pass one label per row, ({n_rows},).")
@@ -89,7 +92,7 @@ class Steps:
     stopped: Flags
     terminated: Flags
     truncated: Flags
-    groups: dict[Hashable, Ints]
+    groups: dict[Hashable, Rows]
 
     @classmethod
     def check(
@@ -103,8 +106,9 @@ class Steps:
         ends = as_flags("terminated", terminated, n_rows)
         if stopped is None:
             raise ValueError("stopped is None; pass a flag per row, all false if it never stops.")
-        stops = as_flags("stopped", stopped, n_rows) & ~ends
-        cuts = as_flags("truncated", truncated, n_rows) & ~ends & ~stops
+        stops, cuts = as_flags("stopped", stopped, n_rows), as_flags("truncated", truncated, n_rows)
+        stops = stops if terminated is None else stops & ~ends
+        cuts = cuts if truncated is None else cuts & ~ends & ~stops
         return cls(now, then, stops, ends, cuts, group_rows(option, n_rows))
 
     def discounted_sums(self, signal: Term, gamma: float) -> dict[Hashable, Prediction]:
@@ -120,8 +124,8 @@ class Steps:
         if not n_rows:
             return {}, carried
         labels, ended = list(self.groups), self.stopped | self.terminated
-        codes = np.empty(n_rows, np.int64)
-        for code, rows in enumerate(self.groups.values()):
+        codes = np.zeros(n_rows, np.int64)
+        for code, rows in enumerate(list(self.groups.values())[1:], 1):
             codes[rows] = code
         changed = np.r_[
             carried is not None and carried.option != labels[codes[0]],

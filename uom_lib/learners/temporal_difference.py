@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from uom_lib._checks import Flags, Floats, Ints, as_floats, as_number
+from uom_lib._checks import Flags, Floats, Ints, Matrix, as_floats, as_matrix, as_number
 from uom_lib._linear import dense
 from uom_lib.learners.base import (
     Learner,
@@ -18,7 +18,7 @@ from uom_lib.learners.base import (
     mean_entries,
     share,
 )
-from uom_lib.learners.kernels import pack, td_updates
+from uom_lib.learners.kernels import choose, pack, td_updates
 from uom_lib.learners.rows import Prediction, Steps
 from uom_lib.models import OptionModel
 
@@ -81,9 +81,9 @@ class ByTD(Learner[Model]):
         terms = [
             (pack(values), where, factor) for values, where, factor in (job.signal, job.onward)
         ]
-        done, peak = td_updates(tuple(part), (job.rows, pack(job.phi), *terms), sizes)
+        done, peak = td_updates(tuple(part), (choose(job.rows), pack(job.phi), *terms), sizes)
         if done < len(job.rows):
-            length = math.hypot(*dense(job.phi[job.rows[done : done + 1]])[0])
+            length = math.hypot(*dense(as_matrix("phi", job.phi)[[job.rows[done]]])[0])
             raise ValueError(
                 f"Learning diverged at update {part.updates + done:,} with step_size "
                 f"{sizes.take(done, mode='clip'):g}, so nothing was changed. Keep step_size below "
@@ -196,6 +196,10 @@ class LMSReward(ByTD[Floats], RewardLearner):
 
     def __init__(self, step_size: StepSize = 0.1):
         self.step_size = as_step_size(step_size)
+
+    def _features(self, **matrices: Any) -> list[Matrix]:
+        """Sparse rows are read just once: repeated entries add up, and a NaN stops the updates."""
+        return [as_matrix(name, value, scan=False) for name, value in matrices.items()]
 
     def _model(self, parts: dict[str, Estimate]) -> Floats:
         return self._weights(parts["f"])
