@@ -212,3 +212,14 @@ def test_what_comes_late_in_a_long_file(read, late):
     steps = read(f"x,a,note\n{plain}{quoted}{late}", "x", action="a")
     assert_array_equal(steps.states.ravel(), [*range(33_000), -1] if late else range(32_999))
     assert steps.action_labels == (("1", "stop") if late else (1,))
+
+
+@pytest.mark.parametrize(
+    "row", ['"7",up,', '7,"up",', '7,up,"a,b"', '7,up,"first\n8,down,last"', '7,up,5" nail']
+)
+def test_the_first_quote_may_come_late_in_a_file(tmp_path, row):
+    path = tmp_path / "log.csv"
+    path.write_text("x,move,note\n" + "0,up,plain\n" * 40_000 + row + "\n9,up,\n")
+    steps = ul.read_transitions(path, "x", action="move")
+    assert (len(steps), steps.action_labels) == (40_001, ("up",))
+    assert steps.next_states[-2:, 0].tolist() == [7, 9]

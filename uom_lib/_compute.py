@@ -1,5 +1,6 @@
 """How heavy work runs: compiled and cached, on threads, behind a progress bar."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -101,6 +102,11 @@ def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     if errors:
         raise errors[min(errors)]
     return [results[place] for place in range(len(jobs))]
+
+
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """The results of calls that run side by side."""
+    return on_threads(operator.call, calls)
 
 
 def progress(label: str, total: float | None = None, **options: Any) -> tqdm:

@@ -133,17 +133,19 @@ def _read_text(
     header, separator, start = _header(head, names)
     columns = {str(place): name for place, name in enumerate(_matched(header, names, origin))}
     decimal = "," if separator == ";" and b"," in head[start:] else "."
+    quoted = b'"' in head[start:]  # without quotes every line is a row, and parsing is quicker
 
     def parsed(types: dict[str, Any], careful: bool) -> Any:
         # Only on one thread can an error name its row. A row must fit in a block.
         reading = pyarrow.csv.ReadOptions(
             column_names=list(columns),
             use_threads=not careful,
-            block_size=2**24 if careful else 2**20,
+            block_size=2**24 if careful else 2**16 * min(len(columns) + 1, 16),
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=separator,
-            newlines_in_values=careful or _may_hold_quotes(opened),
+            quote_char='"' if careful or quoted else False,
+            newlines_in_values=careful or quoted,
             invalid_row_handler=_skip_if_blank if careful else None,
         )
         converting = pyarrow.csv.ConvertOptions(
@@ -160,6 +162,7 @@ def _read_text(
     try:
         table = parsed({p: text[p] for p in text if p not in guessed} | floats, careful=False)
         plain = all(table[p].type in (pa.string(), pa.float64(), pa.int64()) for p in guessed)
+        plain = plain and (quoted or not _holds_quotes(table))
     except pa.ArrowInvalid:
         plain = False
     if not plain:
@@ -169,11 +172,10 @@ def _read_text(
     return frame, separator
 
 
-def _may_hold_quotes(opened: Callable[[], Any]) -> bool:
-    """Without quotes every line is a row, and parsing is quicker by more than this scan takes."""
-    with opened() as stream:
-        blocks = iter(partial(stream.read, 2**16), b"")
-        return not stream.seekable() or any(b'"' in block for block in blocks)
+def _holds_quotes(table: Any) -> bool:
+    texts = (column for column in table.columns if column.type in (pa.string(), pa.binary()))
+    blocks = (chunk.buffers()[2] for column in texts for chunk in column.chunks)
+    return any(b'"' in block.to_pybytes() for block in blocks if block)
 
 
 def _skip_if_blank(row: Any) -> str:
@@ -187,13 +189,19 @@ def strings(column: Any) -> Any:
     return pc.utf8_trim_whitespace(pc.fill_null(pa.array(column), ""))
 
 
-def blank_rows(frame: pd.DataFrame) -> Flags:
-    """The rows of a text file in which every cell is empty."""
-    cells = (
-        pc.fill_null(pa.array(column).cast(pa.string(), safe=False), "")
-        for _, column in frame.items()
-    )
-    return np.all([pc.equal(pc.ascii_trim_whitespace(c), "") for c in cells], axis=0)
+def without_blank_rows(frame: pd.DataFrame, name: Hashable) -> pd.DataFrame:
+    """Drop a text file's rows in which every cell is empty. Column ``name`` is tried first."""
+
+    def empty(column: pd.Series) -> Flags:
+        if column.dtype.kind in "if":
+            return column.isna().to_numpy(copy=True)
+        cells = pc.fill_null(pa.array(column).cast(pa.string(), safe=False), "")
+        return np.array(pc.equal(pc.ascii_trim_whitespace(cells), ""))
+
+    if not (blank := empty(frame[name])).any():
+        return frame
+    blank[blank] = np.all([empty(column) for _, column in frame[blank].items()], axis=0)
+    return frame[~blank]
 
 
 def is_missing(cells: Any) -> Any:

@@ -3,6 +3,7 @@
 import unicodedata
 import warnings
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from uom_lib._checks import Flags, Floats, Ints
-from uom_lib._tables import blank_rows, is_missing, numbers, read_table, strings
+from uom_lib._compute import together
+from uom_lib._tables import is_missing, numbers, read_table, strings, without_blank_rows
 from uom_lib.experience.transitions import Transitions, sealed
 
 _TRUE = ["1", "1.0", "1,0", "true", "t", "yes", "y"]
@@ -80,19 +82,24 @@ def read_transitions(
         truncated=truncated,
     )
     dim, width = len(names["state"]), len(names["state"] + names["next_state"])
-    values = numbers(frame, names["state"] + names["next_state"] + names["reward"], decimal)
-    seen = _finite(values[:, :dim])
     # Where the state is all there is, a row of empty cells is a lost observation.
-    if frame.attrs["separator"] and frame.shape[1] > dim and not seen.all():
-        kept = seen.copy()
-        kept[~seen] = ~blank_rows(frame[~seen])
-        frame, values, seen = frame[kept], values[kept], seen[kept]
+    if frame.attrs["separator"] and frame.shape[1] > dim:
+        frame = without_blank_rows(frame, names["state"][0])
     if frame.empty:
         raise ValueError(f"{frame.attrs['origin']} has no rows; pass a table with some.")
 
-    actions, labels, acted = _actions(frame, names["action"], decimal)
-    ended, cut = _flags(frame, names["terminated"]), _flags(frame, names["truncated"])
-    order, last = _episodes(frame, names["episode"], seen)
+    def tracks() -> Any:
+        values = numbers(frame, names["state"] + names["next_state"] + names["reward"], decimal)
+        seen = _finite(values[:, :dim])
+        return values, seen, *_episodes(frame, names["episode"], seen)
+
+    def events() -> Any:
+        ends = (_flags(frame, names[kind]) for kind in ("terminated", "truncated"))
+        return *_actions(frame, names["action"], decimal), *ends
+
+    (values, seen, order, last), (actions, labels, acted, ended, cut) = together(tracks, events)
+    if labels is not None:
+        _report_alike(frame, labels)
     row_numbers = frame.index
     if order is not None:
         actions = None if actions is None else actions.take(order, axis=0)
@@ -116,19 +123,22 @@ def read_transitions(
     def taken(column: NDArray[Any]) -> NDArray[Any]:
         return sealed(column.take(rows, axis=0))
 
-    if actions is not None:
-        actions = taken(actions)
-        if labels is not None:
-            used = np.unique(labels[np.bincount(actions, minlength=len(labels)) > 0])
-            actions, labels = sealed(np.searchsorted(used, labels).take(actions)), used
+    def coded() -> Any:
+        if actions is None or labels is None:
+            return None if actions is None else taken(actions), None
+        codes = taken(actions)
+        used = np.unique(labels[np.bincount(codes, minlength=len(labels)) > 0])
+        return sealed(np.searchsorted(used, labels).take(codes)), tuple(used)
+
+    (moves, used), before, after = together(coded, partial(taken, states), partial(taken, arrivals))
     return Transitions(
-        taken(states),
-        actions,
-        taken(arrivals),
+        before,
+        moves,
+        after,
         rewards=taken(values[:, -1]) if names["reward"] else None,
         terminated=ended[usable],
         truncated=(cut | (last | ~_following(usable)) & ~ended)[usable],
-        action_labels=None if labels is None else tuple(labels),
+        action_labels=used,
     )
 
 
@@ -211,14 +221,6 @@ def _actions(
         values = numbers(frame, names, decimal)[:, 0]
         return values, None, np.isfinite(values)
     labels = np.array(cells.to_pylist())
-    keys = {str(x): unicodedata.normalize("NFKC", x).casefold().rstrip(".") for x in labels}
-    spellings = Counter(keys.values())
-    if alike := sorted(label for label, key in keys.items() if spellings[key] > 1):
-        warnings.warn(
-            f"{frame.attrs['origin']}: the actions {alike[:6]} look alike "
-            "but count as different; spell them the same way if they are one.",
-            stacklevel=3,
-        )
     missing = missing & ~np.isin(np.char.lower(labels), ["none", "-"])  # likely names of actions
     return codes, labels, ~missing.take(codes)
 
@@ -267,6 +269,17 @@ def _episodes(frame: pd.DataFrame, names: list[Any], seen: Flags) -> tuple[Ints 
         return None, last
     narrow = episodes.astype(np.min_scalar_type(len(sizes)))  # small integers sort by radix
     return np.argsort(narrow.repeat(lengths), kind="stable"), last
+
+
+def _report_alike(frame: pd.DataFrame, labels: NDArray[Any]) -> None:
+    keys = {str(x): unicodedata.normalize("NFKC", x).casefold().rstrip(".") for x in labels}
+    spellings = Counter(keys.values())
+    if alike := sorted(label for label, key in keys.items() if spellings[key] > 1):
+        warnings.warn(
+            f"{frame.attrs['origin']}: the actions {alike[:6]} look alike "
+            "but count as different; spell them the same way if they are one.",
+            stacklevel=3,
+        )
 
 
 def _report(frame: pd.DataFrame, faulty: pd.Index, n_transitions: int) -> None:
