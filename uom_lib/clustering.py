@@ -1,6 +1,5 @@
 """Cut a transition graph at its bottlenecks (Metzen 2012)."""
 
-import heapq
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +11,8 @@ from scipy.sparse.csgraph import connected_components
 
 from uom_lib._archive import Saveable
 from uom_lib._checks import Floats, Ints, as_count, as_floats, as_number
-from uom_lib._compute import compiled
 from uom_lib.graphs.graph import Graph
+from uom_lib.graphs.merging import merge_tree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,9 +131,7 @@ def partition(graph: Graph, threshold: float = -0.03, n_clusters: int | None = N
     # One complex entry holds the weights of an edge in both directions.
     both = sparse.csr_array(graph.weights + 1j * graph.weights.T)
     reached = np.diff(both.indptr) > 0
-    merges = _merge_tree(
-        both.indptr.astype(np.int64), both.indices.astype(np.int64), both.data, both.sum(1).real
-    )
+    merges = merge_tree(both)
     if n_clusters is None:
         n_merges = int(np.append(merges[:, 2] > threshold, True).argmax())
     else:
@@ -174,72 +171,3 @@ def _cut(merges: Floats, n_nodes: int) -> Ints:
     parents = np.arange(n_nodes, size).repeat(2)
     tree = sparse.csr_array((np.ones(len(parents)), (children, parents)), shape=(size, size))
     return connected_components(tree, directed=False)[1][:n_nodes]
-
-
-@compiled
-def _merge_tree(indptr: Ints, other: Ints, weight: Any, node_volume: Floats) -> Floats:
-    """Greedy agglomeration. It overwrites ``other`` and ``weight``.
-
-    Each cluster keeps its edges as a linked list, and has one entry in a heap: its best partner
-    among the *older* clusters. A pair's linkage is fixed while both clusters live, so an entry
-    whose partner has been merged away is still a lower bound, and is renewed only when it surfaces.
-    """
-    n = len(node_volume)
-    parent = np.arange(2 * n)
-    volume, size = np.zeros(2 * n), np.ones(2 * n)
-    volume[:n] = node_volume
-    following = np.arange(1, len(other) + 1)
-    head, tail = np.full(2 * n, -1), np.full(2 * n, -1)
-    for node in range(n):
-        if indptr[node] < indptr[node + 1]:
-            head[node], following[indptr[node + 1] - 1] = indptr[node], -1
-    edge_to = np.full(2 * n, -1)
-    merges = np.empty((n, 4))
-    n_merges = 0
-
-    heap = [(-np.inf, node, -1) for node in range(n)]  # partner -1: not looked for yet
-    while heap:
-        linkage, a, b = heapq.heappop(heap)
-        if parent[a] != a:
-            continue
-        if b >= 0 and parent[b] == b:
-            union = n + n_merges
-            parent[a] = parent[b] = union
-            volume[union], size[union] = volume[a] + volume[b], size[a] + size[b]
-            head[union], following[tail[a]] = head[a], head[b]
-            merges[n_merges] = (float(b), float(a), linkage, size[union])
-            n_merges += 1
-            a = union
-
-        # Leave one edge to each neighbouring cluster, with the summed weight.
-        edge, last, head[a] = head[a], -1, -1
-        while edge >= 0:
-            b = other[edge]
-            while parent[b] != b:
-                parent[b] = parent[parent[b]]
-                b = parent[b]
-            if edge_to[b] >= 0:
-                weight[edge_to[b]] += weight[edge]
-            elif b != a:
-                edge_to[b], other[edge] = edge, b
-                if last < 0:
-                    head[a] = edge
-                else:
-                    following[last] = edge
-                last = edge
-            edge = following[edge]
-        if last < 0:
-            continue
-        tail[a], following[last] = last, -1
-
-        best, edge = (0.0, a, -1), head[a]
-        while edge >= 0:
-            b, there, back = other[edge], weight[edge].real, weight[edge].imag
-            edge_to[b] = -1
-            if b < a:
-                cut = (there + back) / (volume[a] + back) + (there + back) / (volume[b] + there)
-                best = (-cut, a, b) if -cut < best[0] else best
-            edge = following[edge]
-        if best[2] >= 0:
-            heapq.heappush(heap, best)
-    return merges[:n_merges]
