@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.sparse.linalg import bicgstab
 
 import uom_lib as ul
-from benchmarks.harness import peak_memory
+from benchmarks.harness import WRAPPER, peak_memory
 
 DAMPING = 0.9 * 0.75
 QUERIES = {
@@ -156,7 +156,7 @@ def readers(bench, corpus, folder):
             partial(ul.read_corpus, folder / name),
             {"pandas, unchecked": partial(with_pandas, read, folder / name)},
             lambda ours, theirs: (ours.citations != theirs).nnz == 0,
-            target=1 / 1.2,
+            target=WRAPPER,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import uom_lib as ul
-from benchmarks.harness import peak_memory
+from benchmarks.harness import WRAPPER, peak_memory
 
 
 def python_loop(env, n_steps):
@@ -84,7 +84,7 @@ def collecting(bench):
         ("64 × CartPole-v1", gym.make_vec("CartPole-v1", 64), vector_loop, 5 * short),
     ]:
         ours, peers = partial(ul.collect, env, n, seed=0), {"Python loop": partial(loop, env, n)}
-        bench.compare(f"collect, {name}", f"{n:,} steps", ours, peers, same_drift, target=1 / 1.2)
+        bench.compare(f"collect, {name}", f"{n:,} steps", ours, peers, same_drift, target=WRAPPER)
 
 
 def with_pandas(load, columns):
@@ -134,7 +134,7 @@ def reading(bench, folder):
         ours = partial(ul.read_transitions, source, columns, action="move", episode="run")
         job, size = f"read_transitions, {kind}", f"{n:,} rows × {dim}"
         peers = {name: partial(with_pandas, load, columns) for name, load in loads.items()}
-        bench.compare(job, size, ours, peers, same_steps, target=1 / 1.2)
+        bench.compare(job, size, ours, peers, same_steps, target=WRAPPER)
 
 
 def constructing(bench):

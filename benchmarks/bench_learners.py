@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression, SGDRegressor
 from sklearn.metrics.pairwise import rbf_kernel
 
 import uom_lib as ul
-from benchmarks.harness import peak_memory, same
+from benchmarks.harness import WRAPPER, peak_memory, same
 
 GAMMA, STEP = 0.9, 0.02
 TILES = ul.Tiles([0, 0], [1, 1], 7, n_tilings=8)
@@ -266,12 +266,12 @@ def bench_features(bench):
             f"{len(states):,} states in {dim}-D, 100 centres",
             partial(ul.radial_features, states, centres, 1.0),
             {"scikit-learn": partial(rbf_kernel, states, centres, gamma=0.5)},
-            target=1 / 1.2,
+            target=WRAPPER,
         )
     cells, identity = rng.integers(121, size=5 * n_rows), sparse.eye_array(121, format="csr")
     peers = {"SciPy": lambda: identity[cells]}
     ours = partial(ul.one_hot, cells, 121)
-    bench.compare("one_hot", f"{len(cells):,} states", ours, peers, equal, target=1 / 1.2)
+    bench.compare("one_hot", f"{len(cells):,} states", ours, peers, equal, target=WRAPPER)
 
 
 def bench_growth(bench):

@@ -6,9 +6,7 @@ from scipy import linalg, sparse, spatial
 from scipy.sparse.linalg import bicgstab, splu
 
 import uom_lib as ul
-from benchmarks.harness import peak_memory
-
-WRAPPER = 1 / 1.2
+from benchmarks.harness import WRAPPER, peak_memory
 
 
 def normalised(weights):

@@ -10,6 +10,7 @@ import numpy as np
 
 Call = Callable[[], Any]
 TURNS = 3
+WRAPPER = 1 / 1.2  # the aim for a call that only wraps a library routine
 
 
 def timed(call: Call, budget: float = 0.2) -> tuple[float, Any]:

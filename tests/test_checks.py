@@ -32,3 +32,10 @@ def test_masked_entries_are_never_read_as_numbers():
     assert as_floats("f", np.ma.array([1, 2]), 1).tolist() == [1, 2]
     with pytest.raises(ValueError, match=r"f must.*masked"):
         as_floats("f", np.ma.array([1, 2], mask=[False, True]), 1)
+
+
+def test_every_fault_in_a_large_array_is_counted():
+    states = np.zeros((700_001, 2))
+    states[0, 0], states[350_000, 1], states[-1, -1] = np.nan, np.inf, -np.inf
+    with pytest.raises(ValueError, match="states holds 3 NaN or infinite"):
+        ul.Transitions(states, None, states)

@@ -1,5 +1,6 @@
 """Vector lanes against NumPy, the disk cache, and the sharing of work among threads."""
 
+import _thread
 import multiprocessing
 import os
 import shutil
@@ -13,11 +14,12 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import uom_lib as ul
 from uom_lib import _lanes as lanes
-from uom_lib._compute import n_threads, on_threads
+from uom_lib._compute import n_threads, on_threads, patiently
 
 
 @numba.njit
@@ -124,3 +126,38 @@ def test_a_forked_process_gets_helpers_of_its_own(three_threads):
     assert count_threads() == 3
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.map(count_threads, [0]) == [3]
+
+
+def test_ctrl_c_returns_while_a_long_routine_is_still_running():
+    may_end, ended = threading.Event(), threading.Event()
+
+    def routine():
+        _thread.interrupt_main()
+        may_end.wait(30)
+        ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        patiently("Waiting", np.inf, routine)
+    assert not ended.is_set()
+    may_end.set()
+
+
+def test_long_routines_give_the_same_answers_and_errors(rng, monkeypatch):
+    P, rewards = rng.dirichlet(np.ones(30), 30), rng.random((30, 40))
+    ring, x = (
+        sparse.csr_array(np.roll(np.eye(30), 1, axis=0)),
+        rng.random((31, 3)).repeat(2, axis=1),
+    )
+    calls = [
+        lambda: ul.exact_model(P, 0.5, 0.9).return_weights(rewards),
+        lambda: ul.option_returns(P, 0.5, rewards, 0.9),
+        lambda: ul.option_returns(ring, 0.5, rewards, 0.9),
+        lambda: ul.fit_reward(x[1:], rewards),
+    ]
+    expected = [call() for call in calls]
+    for module in "_compute", "_linear":
+        monkeypatch.setattr(f"uom_lib.{module}.LONG", 0)
+    for call, answer in zip(calls, expected, strict=True):
+        assert_allclose(call(), answer)
+    with pytest.raises(ValueError, match="no unique fixed point"):
+        _ = ul.LeastSquaresUOM(1).fit([[1.0]], [[1.0]], [False]).model_

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from uom_lib._checks import sealed
+
 FORMAT_VERSION = 1
 
 
@@ -77,10 +79,10 @@ def decode(node: Any, arrays: Mapping[str, Any], supply: Callable[[str, str], An
 
     match node:
         case {"array": key}:
-            return arrays[key]
+            return sealed(arrays[key])
         case {"csr": parts}:
             *buffers, shape = inner(parts)
-            matrix = sparse.csr_array(tuple(buffers), shape=shape)
+            matrix = sparse.csr_array(tuple(buffers), shape=shape, copy=True)
             matrix.check_format()
             return matrix
         case {"kind": kind, "fields": fields}:

@@ -7,20 +7,36 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from uom_lib._compute import on_threads
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Floats | sparse.csr_array
 Seed: TypeAlias = int | np.random.Generator | None
 
+PIECE = 2**19  # numbers that a thread checks at a time
+
+
+def sealed(array: NDArray[Any]) -> NDArray[Any]:
+    """Make an array that nothing else writes to read-only, so a result can keep it uncopied."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner.flags.writeable = False
+        owner = owner.base
+    return array
+
 
 def _require_finite(name: str, values: Floats) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        raise ValueError(
-            f"{name} holds {finite.size - finite.sum()} NaN or infinite values; "
-            "remove or replace them."
-        )
+    def faults(part: Floats) -> int:
+        return part.size - int(np.count_nonzero(np.isfinite(part)))
+
+    if values.size < PIECE:
+        count = faults(values)
+    else:
+        count = sum(on_threads(faults, np.array_split(values.ravel(), 1 + values.size // PIECE)))
+    if count:
+        raise ValueError(f"{name} holds {count} NaN or infinite values; remove or replace them.")
 
 
 def as_floats(name: str, value: Any, ndim: int | tuple[int, ...]) -> Floats:

@@ -3,11 +3,12 @@
 import operator
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
+from threading import Thread
 from typing import Any, TypeVar
 
 import numba
@@ -17,6 +18,7 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+LONG = 2e10  # operations that take a fraction of a second
 #: The files whose kernels may be called from other files.
 SHARED = "_lanes.py", "experience/stepping.py", "features.py", "neighbours/packs.py"
 _SHARED_HASH = sha256(b"".join((Path(__file__).parent / name).read_bytes() for name in SHARED))
@@ -112,3 +114,26 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
 def progress(label: str, total: float | None = None, **options: Any) -> tqdm:
     """A bar that appears after two seconds and then clears itself; ``TQDM_DISABLE=1`` hides it."""
     return tqdm(desc=label, total=total, delay=2, leave=False, **options)
+
+
+def patiently(label: str, operations: float, call: Callable[[], Result]) -> Result:
+    """``call``, which is a library routine that cannot be cut into pieces but releases the GIL.
+
+    If its ``operations`` would take a noticeable time, it runs on a thread of its own while this
+    one shows a clock. Ctrl-C then returns at once, and the routine ends in the background.
+    """
+    if operations < LONG:
+        return call()
+    outcome: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=work).start()  # not a daemon: BLAS hangs or crashes if Python exits under it
+    with progress(label, bar_format="{desc}: {elapsed}", miniters=0) as bar:
+        while not wait([outcome], 0.1).done:
+            bar.update(0)
+    return outcome.result()

@@ -1,5 +1,6 @@
 """The two linear systems behind option models: Bellman's equation, and TD's fixed point."""
 
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
 from uom_lib._checks import Flags, Floats, Matrix, as_floats, as_matrix
-from uom_lib._compute import progress
+from uom_lib._compute import LONG, patiently, progress
 
 MAX_DENSE = 10_000
 SLACK = 1e-6  # probabilities that were held in float32 miss their sum by about 1e-7
@@ -24,7 +25,11 @@ def dense(matrix: Any) -> Floats:
 
 
 def frozen(array: Any) -> Any:
-    """A read-only copy of a dense or CSR array."""
+    """A read-only copy of a dense or CSR array, unless nothing can write to it already."""
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        if owner.flags.owndata and not owner.flags.writeable:
+            return array
     copy: Any = array.copy() if sparse.issparse(array) else np.array(array)
     for part in (copy.data, copy.indices, copy.indptr) if sparse.issparse(copy) else (copy,):
         part.flags.writeable = False
@@ -203,12 +208,25 @@ def _solve_sparse(K: sparse.csr_array, columns: Floats) -> Floats:
                 break
             x[:, done], done = found, done + 1
             bar.update()
-        if done < k:
+
+        def by_factors() -> None:  # SuperLU's memory belongs to the thread that made the factors
             factors, width = _factors(K), max(16, 2**18 // n)
-            for first in range(done, k, width):
+            for first in takewhile(lambda _: wanted, range(done, k, width)):
                 x[:, first : first + width] = factors.solve(columns[:, first : first + width])
                 bar.update(min(width, k - first))
+
+        wanted = True
+        try:
+            if done < k:
+                patiently("Factoring", 1e4 * K.nnz * (5 + k / 50), by_factors)
+        finally:
+            wanted = False
     return x
+
+
+def product(a: Matrix, b: Matrix) -> Any:
+    """``a @ b``, with a clock and a way out if it is long."""
+    return patiently("Multiplying", 2 * a.size * b.size / max(b.shape[0], 1), lambda: a @ b)
 
 
 def solve_discounted(K: Matrix, rewards: Floats) -> Floats:
@@ -216,9 +234,18 @@ def solve_discounted(K: Matrix, rewards: Floats) -> Floats:
     n = K.shape[0]
     if not isinstance(K, np.ndarray) and (K.nnz <= n * n / 10 or n > MAX_DENSE):
         return _solve_sparse(sparse.csr_array(K), rewards.reshape(n, -1)).reshape(rewards.shape)
-    system = np.eye(n) - dense(K)
-    if rewards.size > n * n:  # a matrix product runs faster than triangular solves
-        return linalg.inv(system, check_finite=False) @ rewards
+    operations = n * n * n + 2 * n * rewards.size
+    return patiently("Solving", operations, lambda: _solve_dense(np.eye(n) - dense(K), rewards))
+
+
+def inverse(matrix: Floats) -> Any:
+    """The inverse of a dense matrix."""
+    return patiently("Inverting", 3 * len(matrix) ** 3, lambda: np.linalg.inv(matrix))
+
+
+def _solve_dense(system: Floats, rewards: Floats) -> Floats:
+    if rewards.size > system.size:  # a matrix product runs faster than triangular solves
+        return np.linalg.inv(system) @ rewards
     factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
     return linalg.lu_solve(factors, rewards, trans=1, check_finite=False)
 
@@ -242,8 +269,16 @@ def solve_in_span(A: Floats, C: Floats, right: Floats) -> Floats:
 
     TD only ever adds multiples of features that it has left, so ``x`` lies in the range of ``C``.
     The rank is judged with each feature scaled to unit size, so that rare ones are kept.
-    Products use SciPy's BLAS, whose threads would otherwise compete with NumPy's.
     """
+    return patiently("Solving", 4 * len(A) ** 3, lambda: _solve_in_span(A, C, right))
+
+
+def _times(a: Floats, b: Floats) -> Floats:
+    """SciPy's BLAS spares waking the threads of NumPy's, but it holds the GIL."""
+    return linalg.blas.dgemm(1, a, b) if a.size * b.shape[1] < LONG else a @ b
+
+
+def _solve_in_span(A: Floats, C: Floats, right: Floats) -> Floats:
     used = np.flatnonzero(C.diagonal() > 0)
     if not used.size:
         return np.zeros(right.shape)
@@ -256,12 +291,12 @@ def solve_in_span(A: Floats, C: Floats, right: Floats) -> Floats:
     system, span = submatrix(A, used[:rank], used) / size[:rank], None
     if rank < len(used):
         span = linalg.qr(size * np.tril(factor)[:, :rank], mode="economic")[0]
-    *_, answer, singular = linalg.lapack.dgesv(
-        system / size.T if span is None else linalg.blas.dgemm(1, system, span),
-        submatrix(right.reshape(len(right), -1), used[:rank]) / size[:rank],
-    )
+    system = system / size.T if span is None else _times(system, span)
+    *factors, singular = linalg.lapack.dgetrf(system, overwrite_a=True)
+    scaled_right = submatrix(right.reshape(len(right), -1), used[:rank]) / size[:rank]
+    answer = linalg.lapack.dgetrs(*factors, scaled_right, overwrite_b=True)[0]
     if singular or not np.isfinite(answer).all():
         raise ValueError(NO_FIXED_POINT)
     solution = np.zeros((len(right), answer.shape[1]), order="F")
-    solution[used] = answer / size if span is None else linalg.blas.dgemm(1, span, answer)
+    solution[used] = answer / size if span is None else _times(span, answer)
     return solution.reshape(right.shape)

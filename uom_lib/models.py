@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from uom_lib._archive import Saveable
-from uom_lib._checks import Flags, Floats, Matrix, as_flags, as_matrix, as_number
+from uom_lib._checks import Flags, Floats, Matrix, as_flags, as_matrix, as_number, sealed
 from uom_lib._linear import (
     SLACK,
     as_chances,
@@ -17,7 +17,9 @@ from uom_lib._linear import (
     damped,
     dense,
     frozen,
+    inverse,
     is_diagonal,
+    product,
     reachable,
     require_an_end,
     require_fixed_point,
@@ -95,7 +97,7 @@ class OptionModel(Saveable):
         With one-hot features, ``f`` holds the expected reward of the step from each state, and
         the result is the option's return from each state.
         """
-        return self.U.T @ as_columns("f", f, self.n_features)
+        return product(self.U.T, as_columns("f", f, self.n_features))
 
     def traditional(self, f: Any) -> tuple[Floats, Matrix]:
         """The model (R, p) of Sutton et al. (1999) for one reward; rows are starts."""
@@ -142,18 +144,18 @@ def exact_model(P: Any, continuation: Any, gamma: float) -> OptionModel:
     require_small("P", rows, "use option_returns, which never forms the model")
     P, c, gamma = _dynamics(P, continuation, gamma)
     K, identity = damped(P, gamma * c), np.eye(len(c))
-    u = linalg.inv(identity - K) if isinstance(K, np.ndarray) else solve_discounted(K, identity)
+    u = inverse(identity - K) if isinstance(K, np.ndarray) else solve_discounted(K, identity)
     u = np.abs(u)  # rounding can leave a zero just below zero
     M, stops = np.zeros(u.shape), np.flatnonzero(c < 1)
-    M[stops] = (P[:, stops] * (gamma * (1 - c[stops]))).T @ u.T
-    return OptionModel(u.T, M, gamma)
+    M[stops] = product((P[:, stops] * (gamma * (1 - c[stops]))).T, u.T)
+    return OptionModel(sealed(np.ascontiguousarray(u.T)), sealed(M), gamma)
 
 
 def option_returns(P: Any, continuation: Any, rewards: Any, gamma: float) -> Floats:
     """An option's return from every state, for many rewards at once, without forming ``U``.
 
-    Chains, grids and dense matrices are factored once, in a call that Ctrl-C cannot cut short.
-    Large well-mixed graphs, whose factors would fill in, are solved by iteration.
+    Chains, grids and dense matrices are factored once. Large well-mixed graphs, whose factors
+    would fill in, are solved by iteration.
 
     Parameters
     ----------
@@ -194,7 +196,7 @@ def model_from_sums(
         wide, whole = np.zeros((len(columns), n)), np.zeros((n, n))
         wide[:, rows] = weights.T
         whole[columns] = wide
-        return whole
+        return sealed(whole)
 
     system, gram, arrivals = (
         submatrix(A, rows, rows),

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from uom_lib._archive import Saveable
-from uom_lib._checks import Flags, Floats, Ints, Seed, as_count, as_generator, as_number
+from uom_lib._checks import Flags, Floats, Ints, Seed, as_count, as_generator, as_number, sealed
 from uom_lib._compute import progress
 from uom_lib._linear import solve_discounted
 from uom_lib.clustering import Partition
@@ -18,7 +18,7 @@ from uom_lib.discovery import modelling
 from uom_lib.discovery.acting import share_out
 from uom_lib.discovery.callbacks import Transform, paid, transformed, viewed
 from uom_lib.discovery.plans import Plan
-from uom_lib.experience.transitions import Transitions, sealed
+from uom_lib.experience.transitions import Transitions
 from uom_lib.graphs.cells import as_states, check_steps
 from uom_lib.graphs.graph import Graph
 from uom_lib.models import OptionModel

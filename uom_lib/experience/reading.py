@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from uom_lib._checks import Flags, Floats, Ints
+from uom_lib._checks import Flags, Floats, Ints, sealed
 from uom_lib._compute import together
 from uom_lib._tables import is_missing, numbers, read_table, strings, without_blank_rows
-from uom_lib.experience.transitions import Transitions, sealed
+from uom_lib.experience.transitions import Transitions
 
 _TRUE = ["1", "1.0", "1,0", "true", "t", "yes", "y"]
 _FALSE = ["0", "0.0", "0,0", "false", "f", "no", "n"]

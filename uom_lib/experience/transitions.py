@@ -8,16 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from uom_lib._archive import Saveable
-from uom_lib._checks import Flags, Floats, as_flags, as_floats
-
-
-def sealed(array: NDArray[Any]) -> NDArray[Any]:
-    """Make an array that nothing else writes to read-only, so ``Transitions`` need not copy it."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner.flags.writeable = False
-        owner = owner.base
-    return array
+from uom_lib._checks import Flags, Floats, as_flags, as_floats, sealed
 
 
 def _private(array: NDArray[Any], given: Any) -> NDArray[Any]:
