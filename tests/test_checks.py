@@ -38,4 +38,4 @@ def test_every_fault_in_a_large_array_is_counted():
     states = np.zeros((700_001, 2))
     states[0, 0], states[350_000, 1], states[-1, -1] = np.nan, np.inf, -np.inf
     with pytest.raises(ValueError, match="states holds 3 NaN or infinite"):
-        ul.Transitions(states, None, states)
+        as_floats("states", states, 2)
