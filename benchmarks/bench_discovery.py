@@ -81,19 +81,16 @@ def tree_features(skills, states):
     return sparse.csr_array(parts, (len(states), len(graph.nodes)))
 
 
-def placing(bench, skills):
-    path, n_nodes = skills.steps.states, len(skills.graph.nodes)
-    for order, states in (
-        ("in order", path),
-        ("shuffled", np.random.default_rng(0).permutation(path)),
-    ):
-        bench.compare(
-            "Skills.features",
-            f"{len(path):,} states {order}, {path.shape[1]} axes, {n_nodes:,} nodes",
-            partial(skills.features, states),
-            {"SciPy k-d tree": partial(tree_features, skills, states)},
-            lambda ours, theirs: abs(ours - theirs).max() < 1e-6,
-        )
+def placing(bench, skills, order):
+    states, n_nodes = skills.steps.states, len(skills.graph.nodes)
+    states = np.random.default_rng(0).permutation(states) if order == "shuffled" else states
+    bench.compare(
+        "Skills.features",
+        f"{len(states):,} states {order}, {states.shape[1]} axes, {n_nodes:,} nodes",
+        partial(skills.features, states),
+        {"SciPy k-d tree": partial(tree_features, skills, states)},
+        lambda ours, theirs: abs(ours - theirs).max() < 1e-6,
+    )
 
 
 def by_hand(plan, env, runs):
@@ -136,7 +133,8 @@ def run(bench):
         seconds, found = bench.time(partial(ul.discover, log, n_nodes=n_nodes))
         bench.measure("discover", f"a log of {len(log):,} steps, {name}", seconds, "s", limit=5)
         planning(bench, name, found, lambda s: np.sin(s[:, 0] / 10), "both")
-        placing(bench, found)
+        placing(bench, found, "in order")
+        placing(bench, ul.discover(log, n_nodes=10 * n_nodes), "shuffled")
 
     plan, env = skills.plan(bumps), ul.domains.Rooms(noise=0, max_steps=200)
     bench.compare(
@@ -146,6 +144,9 @@ def run(bench):
         {"a Python loop": partial(by_hand, plan, env, plan.rollouts(env))},
     )
     bench.measure("Plan.act", size, bench.time(partial(plan.act, np.ones(2)))[0], "s")
+    for call in plan.value, skills.regions:
+        seconds = bench.time(partial(call, skills.steps.states))[0]
+        bench.measure(f"{call.__qualname__}, of every state", size, seconds, "s")
     bench.measure("Skills.success", size, bench.time(partial(skills.success, env))[0], "s")
     seconds = bench.time(partial(skills.occupancy, np.ones((1, 2))))[0]
     bench.measure("Skills.occupancy", size, seconds, "s")

@@ -150,6 +150,8 @@ def bench_least_squares(bench):
         ("121 one-hot", 1_000_000),
         ("512 with 8 active", 1_000_000),
         ("121 one-hot", 2000),
+        ("512 with 8 active", 2000),
+        ("6 dense", 2000),
         ("1 dense", 1_000_000),
         ("6 dense", 1_000_000),
         ("32 dense, float32, strided", 300_000),

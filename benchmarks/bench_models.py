@@ -1,5 +1,7 @@
 """Exact models, planning and sampling, beside QuantEcon, SciPy and plain NumPy."""
 
+from functools import partial
+
 import numpy as np
 from quantecon.markov import DiscreteDP
 from scipy import linalg, sparse, spatial
@@ -233,6 +235,18 @@ def sampling(bench, rng, game):
     bench.measure("FiniteMDP.sample_episodes", "3,000 StarCraft missions", seconds, "s")
 
 
+def small_calls(bench, game):
+    mdp, option, rewards = game.mdp, game.options[0], game.rewards["Thor"]
+    for call, arguments in [
+        (mdp.option_matrix, [option]),
+        (mdp.expected_reward, [rewards, option]),
+        (mdp.primitive_options, []),
+        (mdp.model, [option, game.gamma]),
+        (mdp.model(option, game.gamma).traditional, [rewards]),
+    ]:
+        bench.measure(call.__qualname__, "StarCraft", bench.time(partial(call, *arguments))[0], "s")
+
+
 def run(bench):
     rng, game, scale = np.random.default_rng(0), ul.domains.StarCraft(), 100 if bench.quick else 1
     many_rewards(bench, rng)
@@ -252,3 +266,4 @@ def run(bench):
     evaluation(bench, rng, f"{n:,} cells, 10 rewards", models, h, rng.normal(size=(n, 10)))
     linear(bench, rng)
     sampling(bench, rng, game)
+    small_calls(bench, game)

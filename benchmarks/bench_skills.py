@@ -72,20 +72,27 @@ def igraph_partition(graph):
 
 def partitions(bench):
     n = 100 if bench.quick else 1000
-    for dim, dtype in (1, np.float64), (2, np.float32), (6, np.float64), (32, np.float64):
-        graph = clumped_graph(n, dim, dtype)
+    for size, dim, dtype in (
+        (n, 1, float),
+        (n, 2, np.float32),
+        (n, 6, float),
+        (n, 32, float),
+        (10 * n, 6, float),
+    ):
+        graph = clumped_graph(size, dim, dtype)
+        peers = {"heapq": lambda g=graph: heap_partition(g, 4)} if size == n else {}
         bench.compare(
             "partition",
-            f"{n:,} nodes, {graph.weights.nnz:,} edges, {dim}-D",
+            f"{size:,} nodes, {graph.weights.nnz:,} edges, {dim}-D",
             lambda graph=graph: ul.partition(graph, n_clusters=4).labels,
-            {"heapq": lambda g=graph: heap_partition(g, 4), "igraph": igraph_partition(graph)},
+            peers | {"igraph": igraph_partition(graph)},
             agree=lambda ours, theirs: rand_score(ours, theirs) > 0.95,
         )
-    for size in n, 10 * n:
+    for size in n, 10 * n, 20 * n if bench.quick else 100 * n:
         graph = clumped_graph(size, 4)
         label = f"{size:,} nodes, {graph.weights.nnz:,} edges"
         seconds, parts = bench.time(lambda graph=graph: ul.partition(graph))
-        bench.measure("partition", label, seconds, "s", limit=2)
+        bench.measure("partition", label, seconds, "s", limit=2 if size <= 10 * n else None)
         memory = peak_memory(lambda graph=graph: ul.partition(graph)) / graph.weights.nnz
         bench.measure("partition, memory", label, memory, "bytes an edge", limit=200)
     seconds, _ = bench.time(lambda: ul.skill_prototypes(ul.Partition(graph, parts.labels)))
@@ -218,6 +225,9 @@ def hierarchy(bench):
         {"the same learner stepping Gymnasium": lambda: hierarchical(gym.Wrapper(env), n_steps=n)},
         target=50,
     )
+    for call in env.valley, env.goal:
+        seconds, _ = bench.time(lambda call=call: call(steps.states))
+        bench.measure(call.__qualname__, f"{len(steps):,} states", seconds, "s")
     actions = steps.actions[: n // 20].tolist()
     seconds, _ = bench.time(lambda: step_through(gym.Wrapper(env), actions))
     bench.measure("Gymnasium's step alone", "multi-valley", 1e6 * seconds / len(actions), "µs")

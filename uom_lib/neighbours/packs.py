@@ -86,7 +86,7 @@ def nearest_node(state: Floats, hint: int, table: SearchTable) -> int:
     from the hint to the state and on to any other node.
     """
     (near, gaps, everywhere, scale), far = table, repeat(np.inf, PACK)
-    tally = _try_pack(state, scale, near, hint, 0, (far, far))
+    tally = _try_pack(state, scale, near, hint, 0, (far, repeat(hint, PACK)))
     to_hint, to_any = smallest(where(1, tally[0], far)), smallest(tally[0])
     limit = (np.sqrt(to_hint) + np.sqrt(to_any)) * (1 + 1e-9)
     for k in range(1, near.shape[1]):
@@ -101,21 +101,23 @@ def nearest_node(state: Floats, hint: int, table: SearchTable) -> int:
 
 
 class Leaves(NamedTuple):
-    """Packs of nodes that lie close together, and the box around each."""
+    """Packs of nodes that lie close together, in groups of ``BOXES``, and the box around each."""
 
     packs: Floats  # one list, padded with nodes at infinity
-    boxes: Floats  # two lists, with an entry for each pack: its low corner, and its high one
+    boxes: Floats  # low and high corners: those of each group's packs, and last those of the groups
     scale: Floats  # (dim,)
 
 
 def leaves_of(nodes: Floats, extent: Floats) -> Leaves:
-    """Arrange nodes for :func:`nearest_few`, by halving them along their longest axis."""
-    scaled = nodes / extent
+    """Arrange up to 8,192 nodes for :func:`nearest_few`, by halving them along the longest axis."""
+    scaled, group = nodes / extent, BOXES * PACK
+    assert len(nodes) <= BOXES * group
 
     def split(members: Ints) -> list[Ints]:
         if len(members) <= PACK:
             return [members]
-        points, half = scaled[members], padded(len(members) // 2, PACK)
+        half = padded(len(members) // 2, group if len(members) > group else PACK)
+        points = scaled[members]
         members = members[np.argsort(points[:, np.ptp(points, axis=0).argmax()])]
         return split(members[:half]) + split(members[half:])
 
@@ -123,10 +125,26 @@ def leaves_of(nodes: Floats, extent: Floats) -> Leaves:
         spare = np.full(-len(order) % width, len(points))
         return packed(np.vstack([points, np.inf * extent]), np.r_[order, spare][None], width)
 
-    order, firsts = np.concatenate(split(np.arange(len(nodes)))), np.arange(0, len(nodes), PACK)
-    corners = (bound.reduceat(nodes[order], firsts) for bound in (np.minimum, np.maximum))
-    boxes = np.concatenate([listed(corner, firsts // PACK, BOXES) for corner in corners])
+    def corners(bound: np.ufunc, size: int) -> Floats:
+        points = bound.reduceat(nodes[order], range(0, len(nodes), size))
+        return listed(points, np.arange(len(points)), BOXES)
+
+    order = np.concatenate(split(np.arange(len(nodes))))
+    sides = [[corners(bound, PACK), corners(bound, group)] for bound in (np.minimum, np.maximum)]
+    boxes = np.concatenate([np.concatenate(side, axis=1) for side in sides])
     return Leaves(listed(nodes, order, PACK), boxes, 1 / extent)
+
+
+@inlined
+def _to_boxes(state: Floats, leaves: Leaves, k: int) -> Any:
+    """The squared, scaled distances from a state to the boxes of entry ``k``."""
+    total = repeat(0.0, BOXES)
+    for axis in range(len(state)):
+        below = lesser(load(leaves.boxes, (1, k, axis, 0), BOXES), state[axis])
+        inside = greater(load(leaves.boxes, (0, k, axis, 0), BOXES), below)
+        gap = (inside - state[axis]) * leaves.scale[axis]
+        total = total + gap * gap
+    return lesser(total, np.inf)  # a NaN state is far from all, and still leads to a real pack
 
 
 @inlined
@@ -156,33 +174,30 @@ def _rank_pack(
 
 
 @inlined
-def nearest_few(state: Floats, leaves: Leaves, count: int, ranks: Floats, reach: Floats) -> float:
+def nearest_few(state: Floats, leaves: Leaves, count: int, ranks: Floats) -> float:
     """Rank the ``count`` nearest nodes, at most a pack, and return the next squared distance.
 
     ``ranks``, (4, PACK), gets their squared distances and their numbers in its first two rows; of
     equals, the lowest number comes first. In the third, each rank has the distance of the next.
-    ``reach`` is room for the distance to each box, (packs of boxes, BOXES).
     """
-    boxes, far = leaves.boxes, repeat(np.inf, BOXES)
-    least, closest = far, repeat(0.0, BOXES)
-    for k in range(len(reach)):
-        total = repeat(0.0, BOXES)
-        for axis in range(len(state)):
-            below = lesser(load(boxes, (1, k, axis, 0), BOXES), state[axis])
-            inside = greater(load(boxes, (0, k, axis, 0), BOXES), below)
-            gap = (inside - state[axis]) * leaves.scale[axis]
-            total = total + gap * gap
-        store(reach, (k, 0), total)
-        numbers = load(boxes, (0, k, len(state), 0), BOXES)
-        least, closest = lesser(total, least), where(total < least, numbers, closest)
     for row, value in enumerate((np.inf, 0.0, np.inf)):
         store(ranks, (row, 0), repeat(value, PACK))
-    home = int(smallest(where(least == smallest(least), closest, far)))
-    bound = _rank_pack(state, leaves, home, count, ranks, 1e308)  # finite, to leave out the padding
-    for k in range(len(reach)):
-        lanes = load(reach, (k, 0), BOXES) <= bound
-        while lanes:
-            pack, lanes = k * BOXES + first_lane(lanes), lanes & (lanes - 1)
-            if pack != home:
-                bound = _rank_pack(state, leaves, pack, count, ranks, bound)
-    return float(ranks[2, np.uint64(count - 1)])
+    to_groups = _to_boxes(state, leaves, leaves.boxes.shape[1] - 1)
+    group = first_lane(to_groups == smallest(to_groups))
+    to_packs = _to_boxes(state, leaves, group)
+    lane = first_lane(to_packs == smallest(to_packs))
+    # The first bound is finite, to leave out the padding.
+    bound = _rank_pack(state, leaves, group * BOXES + lane, count, ranks, 1e308)
+    groups, packs = ~(1 << group), ~(1 << lane)  # a bit for each that is still to be tried
+    while True:
+        packs &= to_packs <= bound
+        while packs:
+            bound = _rank_pack(
+                state, leaves, group * BOXES + first_lane(packs), count, ranks, bound
+            )
+            packs &= packs - 1
+        groups &= to_groups <= bound
+        if not groups:
+            return float(ranks[2, np.uint64(count - 1)])
+        group, groups = first_lane(groups), groups & (groups - 1)
+        to_packs, packs = _to_boxes(state, leaves, group), -1
