@@ -172,6 +172,7 @@ def other_calls(bench, corpus, size):
     seconds("Exact top ten, batch of 100", lambda: recommender.search(batch))
     seconds("Exact values of all articles", lambda: recommender.values(query))
     seconds("Explain a score", partial(recommender.explain, query, corpus.articles.id.iloc[-1]))
+    seconds("List the 58 commonest terms", partial(corpus.common_terms, 58))
     seconds("Sample 3,000 walks", recommender.sample)
     seconds("Learn a linear ranking, 58 terms", recommender.learn)
     seconds("Linear top ten", lambda: recommender.search(query, model=model))

@@ -239,7 +239,7 @@ def small_calls(bench, game):
     mdp, option, rewards = game.mdp, game.options[0], game.rewards["Thor"]
     for call, arguments in [
         (mdp.option_matrix, [option]),
-        (mdp.expected_reward, [rewards, option]),
+        (mdp.expected_reward, [option, rewards]),
         (mdp.primitive_options, []),
         (mdp.model, [option, game.gamma]),
         (mdp.model(option, game.gamma).traditional, [rewards]),

@@ -20,7 +20,7 @@ def finished(draw):
 def run(bench):
     n_steps, n_nodes = (5000, 40) if bench.quick else (100_000, 400)
     game, rooms = ul.domains.StarCraft(), ul.domains.Rooms(max_steps=300)
-    skills = ul.discover(rooms, n_steps, n_nodes, n_clusters=4)
+    skills = ul.discover(rooms, n_steps, n_nodes, hold=1, n_clusters=4)
     plan, parts = skills.plan(lambda states: states[:, 0] > 9), skills.partition
     learner = ul.QLearner(rooms, ul.Tiles([0, 0], [11, 11], 8), parts)
     found = ul.Recommender(ul.synthetic_corpus(600)).search("word0", k=10)

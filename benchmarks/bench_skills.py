@@ -72,13 +72,8 @@ def igraph_partition(graph):
 
 def partitions(bench):
     n = 100 if bench.quick else 1000
-    for size, dim, dtype in (
-        (n, 1, float),
-        (n, 2, np.float32),
-        (n, 6, float),
-        (n, 32, float),
-        (10 * n, 6, float),
-    ):
+    for scale, dim in (1, 1), (1, 2), (1, 6), (1, 32), (10, 6):
+        size, dtype = scale * n, np.float32 if dim == 2 else np.float64
         graph = clumped_graph(size, dim, dtype)
         peers = {"heapq": lambda g=graph: heap_partition(g, 4)} if size == n else {}
         bench.compare(

@@ -161,3 +161,12 @@ def test_long_routines_give_the_same_answers_and_errors(rng, monkeypatch):
         assert_allclose(call(), answer)
     with pytest.raises(ValueError, match="no unique fixed point"):
         _ = ul.LeastSquaresUOM(1).fit([[1.0]], [[1.0]], [False]).model_
+
+
+def test_work_goes_on_after_the_main_thread_has_ended():
+    code = (
+        "from threading import *; from uom_lib._compute import on_threads\n"
+        "Thread(target=lambda: print(main_thread().join() or on_threads(abs, [-1, -2]))).start()"
+    )
+    env = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env).strip() == b"[1, 2]"

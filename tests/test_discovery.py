@@ -304,3 +304,11 @@ def test_plots(skills, env):
     line = ul.discover(Corridor(), 500, 6)
     assert plot.plan(line.plan(ones)).get_ylabel() == "predicted return"
     assert plot.skills(line).get_xlabel() == "state[0]"
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_plan_reports_observations_that_are_not_finite(bad):
+    plan = ul.discover(Corridor(), 1000, 6).plan(ones)
+    env = gym.wrappers.TransformObservation(Corridor(), lambda seen: seen + bad, None)
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        plan.rollouts(env, 2, max_steps=5)

@@ -219,7 +219,7 @@ def test_what_comes_late_in_a_long_file(read, late):
 )
 def test_the_first_quote_may_come_late_in_a_file(tmp_path, row):
     path = tmp_path / "log.csv"
-    path.write_text("x,move,note\n" + "0,up,plain\n" * 40_000 + row + "\n9,up,\n")
+    path.write_text("x,move,note\n" + "0,up,plain\n" * 40_000 + row + "\nNA,,\n9,up,\n")
     steps = ul.read_transitions(path, "x", action="move")
     assert (len(steps), steps.action_labels) == (40_001, ("up",))
     assert steps.next_states[-2:, 0].tolist() == [7, 9]

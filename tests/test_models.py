@@ -220,3 +220,16 @@ def test_bad_dynamics(change, message):
 def test_other_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_model_shares_no_memory_with_a_read_only_array_of_the_user():
+    U = np.eye(2)
+    view, U.flags.writeable = U[:], False
+    model = ul.OptionModel(U, np.zeros((2, 2)), 0.9)
+    view[0, 0] = 7
+    assert model.U[0, 0] == 1
+
+
+def test_a_horizon_that_rounding_swamps_is_warned_of():
+    with pytest.warns(RuntimeWarning, match="rounding swamps"):
+        ul.exact_model(np.full((3, 3), 1 / 3), 1, 1 - 2e-16)

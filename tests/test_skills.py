@@ -179,10 +179,13 @@ def test_a_nan_reward_is_an_error_and_spoils_nothing():
     assert not learner.option_values(CELLS).any()
 
 
-def test_a_nan_observation_is_an_error():
-    env = gym.wrappers.TransformObservation(Corridor(), lambda seen: seen * np.nan, None)
+@pytest.mark.parametrize("cell", [0, 1])
+def test_a_nan_observation_is_an_error(cell, thirds):
+    env = gym.wrappers.TransformObservation(
+        Corridor(), lambda x: np.where(x == cell, np.nan, x), None
+    )
     with pytest.raises(ValueError, match="observations"):
-        ul.QLearner(env, TABLE).run(1)
+        ul.QLearner(env, TABLE, thirds).run(1)
 
 
 def test_an_interrupted_learner_keeps_its_values_and_starts_a_new_episode():

@@ -2,6 +2,7 @@
 
 from numbers import Integral, Real
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +16,27 @@ Flags: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Floats | sparse.csr_array
 Seed: TypeAlias = int | np.random.Generator | None
 
+_SEALED: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
 PIECE = 2**19  # numbers that a thread checks at a time
+
+
+def _owner(array: NDArray[Any]) -> NDArray[Any]:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
 def sealed(array: NDArray[Any]) -> NDArray[Any]:
     """Make an array that nothing else writes to read-only, so a result can keep it uncopied."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray):
-        owner.flags.writeable = False
-        owner = owner.base
+    owner = _owner(array)
+    array.flags.writeable = owner.flags.writeable = False
+    _SEALED[id(owner)] = owner
     return array
+
+
+def is_sealed(array: Any) -> bool:
+    """Whether the library sealed it. A user's read-only array may have a writeable view."""
+    return (
+        isinstance(array, np.ndarray) and not array.flags.writeable and id(_owner(array)) in _SEALED
+    )
 
 
 def _require_finite(name: str, values: Floats) -> None:

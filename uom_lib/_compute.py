@@ -84,6 +84,7 @@ def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     if (workers := min(n_threads(), len(jobs))) < 2:
         return [work(job) for job in jobs]
     waiting, results, errors = iter(list(enumerate(jobs))), {}, {}
+    drop_the_rest: Callable[[], Any] = partial(list, waiting)
 
     def take_turns() -> None:
         for place, job in waiting:
@@ -91,13 +92,16 @@ def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
                 results[place] = work(job)
             except BaseException as error:
                 errors[place] = error
-                list(waiting)
+                drop_the_rest()
 
-    helpers = [_helpers(n_threads() - 1).submit(take_turns) for _ in range(workers - 1)]
+    helpers = []
     try:
+        with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            for _ in range(workers - 1):
+                helpers.append(_helpers(n_threads() - 1).submit(take_turns))
         take_turns()
     finally:
-        list(waiting)
+        drop_the_rest()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()

@@ -1,5 +1,6 @@
 """The two linear systems behind option models: Bellman's equation, and TD's fixed point."""
 
+import warnings
 from itertools import takewhile
 from typing import Any
 
@@ -8,7 +9,7 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
-from uom_lib._checks import Flags, Floats, Matrix, as_floats, as_matrix
+from uom_lib._checks import Flags, Floats, Matrix, as_floats, as_matrix, is_sealed
 from uom_lib._compute import LONG, patiently, progress
 
 MAX_DENSE = 10_000
@@ -25,11 +26,9 @@ def dense(matrix: Any) -> Floats:
 
 
 def frozen(array: Any) -> Any:
-    """A read-only copy of a dense or CSR array, unless nothing can write to it already."""
-    if isinstance(array, np.ndarray) and not array.flags.writeable:
-        owner = array.base if isinstance(array.base, np.ndarray) else array
-        if owner.flags.owndata and not owner.flags.writeable:
-            return array
+    """A read-only copy of a dense or CSR array; or the array itself, if it is sealed."""
+    if is_sealed(array):
+        return array
     copy: Any = array.copy() if sparse.issparse(array) else np.array(array)
     for part in (copy.data, copy.indices, copy.indptr) if sparse.issparse(copy) else (copy,):
         part.flags.writeable = False
@@ -239,13 +238,17 @@ def solve_discounted(K: Matrix, rewards: Floats) -> Floats:
 
 
 def inverse(matrix: Floats) -> Any:
-    """The inverse of a dense matrix."""
-    return patiently("Inverting", 3 * len(matrix) ** 3, lambda: np.linalg.inv(matrix))
+    """The inverse of a dense ``I − K``. Unlike SciPy's routine, NumPy's releases the GIL."""
+    result = patiently("Inverting", 3 * len(matrix) ** 3, lambda: np.linalg.inv(matrix))
+    if (horizon := abs(result.sum(axis=1)).max()) > 1e15:
+        message = f"The option lasts {horizon:.0e} discounted steps, so rounding swamps the result."
+        warnings.warn(message, linalg.LinAlgWarning, stacklevel=3)
+    return result
 
 
 def _solve_dense(system: Floats, rewards: Floats) -> Floats:
     if rewards.size > system.size:  # a matrix product runs faster than triangular solves
-        return np.linalg.inv(system) @ rewards
+        return product(inverse(system), rewards)
     factors = linalg.lu_factor(system.T, overwrite_a=True, check_finite=False)
     return linalg.lu_solve(factors, rewards, trans=1, check_finite=False)
 

@@ -133,9 +133,8 @@ def _read_text(
     header, separator, start = _header(head, names)
     columns = {str(place): name for place, name in enumerate(_matched(header, names, origin))}
     decimal = "," if separator == ";" and b"," in head[start:] else "."
-    quoted = b'"' in head[start:]  # without quotes every line is a row, and parsing is quicker
 
-    def parsed(types: dict[str, Any], careful: bool) -> Any:
+    def parsed(types: dict[str, Any], quoted: bool, careful: bool = False) -> Any:
         # Only on one thread can an error name its row. A row must fit in a block.
         reading = pyarrow.csv.ReadOptions(
             column_names=list(columns),
@@ -144,8 +143,8 @@ def _read_text(
         )
         parsing = pyarrow.csv.ParseOptions(
             delimiter=separator,
-            quote_char='"' if careful or quoted else False,
-            newlines_in_values=careful or quoted,
+            quote_char='"' if quoted else False,
+            newlines_in_values=quoted,
             invalid_row_handler=_skip_if_blank if careful else None,
         )
         converting = pyarrow.csv.ConvertOptions(
@@ -159,14 +158,20 @@ def _read_text(
     text = {p: pa.string() if name in names else pa.binary() for p, name in columns.items()}
     floats = {p: pa.float64() for p, name in columns.items() if name in numeric}
     guessed = [p for p, name in columns.items() if name in mixed]
-    try:
-        table = parsed({p: text[p] for p in text if p not in guessed} | floats, careful=False)
+    plain_types = {p: text[p] for p in text if p not in guessed} | floats
+
+    def plainly(quoted: bool) -> Any:
+        try:
+            table = parsed(plain_types, quoted)
+        except pa.ArrowInvalid:
+            return None
         plain = all(table[p].type in (pa.string(), pa.float64(), pa.int64()) for p in guessed)
-        plain = plain and (quoted or not _holds_quotes(table))
-    except pa.ArrowInvalid:
-        plain = False
-    if not plain:
-        table = parsed(text, careful=True)
+        return table if plain and (quoted or not _holds_quotes(table)) else None
+
+    # Without quotes every line is a row, and parsing is quicker.
+    table = None if b'"' in head[start:] else plainly(quoted=False)
+    table = plainly(quoted=True) if table is None else table
+    table = parsed(text, quoted=True, careful=True) if table is None else table
     frame = pd.DataFrame({p: pd.arrays.ArrowExtensionArray(table[p]) for p in columns}, copy=False)
     frame.columns = pd.Index(columns.values(), object)
     return frame, separator

@@ -126,9 +126,8 @@ def _td_updates(estimate: Any, job: Any, step_sizes: Floats, error: Floats, widt
 
 @compiled(fastmath={"contract"}, _nrt=False)
 def _one_column(estimate: Any, job: Any, step_sizes: Floats) -> Any:
-    return _td_updates(
-        estimate, job, step_sizes, register(), 1
-    )  # a constant removes the inner loops
+    # A constant width removes the inner loops.
+    return _td_updates(estimate, job, step_sizes, register(), 1)
 
 
 @compiled(fastmath={"contract", "reassoc"}, _nrt=False)

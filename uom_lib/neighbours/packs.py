@@ -178,7 +178,8 @@ def nearest_few(state: Floats, leaves: Leaves, count: int, ranks: Floats) -> flo
     """Rank the ``count`` nearest nodes, at most a pack, and return the next squared distance.
 
     ``ranks``, (4, PACK), gets their squared distances and their numbers in its first two rows; of
-    equals, the lowest number comes first. In the third, each rank has the distance of the next.
+    equals, the lowest number comes first. Its third row is the first without the nearest node, so
+    it reaches one rank further.
     """
     for row, value in enumerate((np.inf, 0.0, np.inf)):
         store(ranks, (row, 0), repeat(value, PACK))
@@ -192,10 +193,8 @@ def nearest_few(state: Floats, leaves: Leaves, count: int, ranks: Floats) -> flo
     while True:
         packs &= to_packs <= bound
         while packs:
-            bound = _rank_pack(
-                state, leaves, group * BOXES + first_lane(packs), count, ranks, bound
-            )
-            packs &= packs - 1
+            lane, packs = first_lane(packs), packs & (packs - 1)
+            bound = _rank_pack(state, leaves, group * BOXES + lane, count, ranks, bound)
         groups &= to_groups <= bound
         if not groups:
             return float(ranks[2, np.uint64(count - 1)])
