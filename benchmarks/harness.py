@@ -78,7 +78,8 @@ class Bench:
                 raise AssertionError(f"{job}, {size}: {name} gives another answer")
         for turn in range(0 if self.quick else TURNS):
             for name, peer in peers.items():
-                if times[name] < 5 and (not turn or times[name] < 2 * min(times.values())):
+                close = times[name] < min(5, 2 * min(times.values()))
+                if close or (not turn and times[name] < 20):  # its first call may have compiled
                     times[name] = min(times[name], timed(peer)[0])
             seconds = min(seconds, timed(ours)[0])
         times = {name: best / peer_share for name, best in times.items()}

@@ -41,6 +41,10 @@ def lane_by_lane(a, b, whole, out):
     return lanes.largest(x), lanes.smallest(x), lanes.first_lane(x == y), x == y
 
 
+def test_the_last_tile_that_is_allowed_keeps_its_number():
+    assert ul.Tiles([0], [1], 2**31 - 1)([1.0]).indices == [2**31 - 2]
+
+
 def test_lanes_agree_with_numpy(rng):
     for _ in range(20):
         a, y, out = rng.normal(0, 3, (2, 11)), rng.normal(0, 3, 8), np.empty((7, 8))
@@ -78,6 +82,19 @@ def test_an_edit_to_a_shared_kernel_reaches_the_cached_kernels_of_other_files(tm
     shared = package / "_lanes.py"
     shared.write_bytes(shared.read_bytes().replace(b'f"floor.', b'f"ceil.'))
     assert tile() == b"[3]"
+
+
+def test_a_processor_with_other_registers_finds_the_same_graph(tmp_path):
+    code = (
+        f"import uom_lib as ul, uom_lib._lanes; ul._lanes.WIDE = {48 - lanes.WIDE}\n"
+        "steps = ul.collect(ul.domains.MultiValley(), 3001, seed=0)\n"
+        "ul.refine(ul.fige(steps, 41), steps, n_iter=1).save('graph.npz')"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
+    steps = ul.collect(ul.domains.MultiValley(), 3001, seed=0)
+    graph = ul.refine(ul.fige(steps, 41), steps, n_iter=1)
+    assert_array_equal(ul.load(tmp_path / "graph.npz").nodes, graph.nodes)
 
 
 @pytest.fixture

@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 
 intrinsic: Any = extending.intrinsic(prefer_literal=True)
 LINE = 64  # bytes in a cache line
+#: Lanes in four of this processor's widest registers. Results must not depend on it.
+WIDE = 32 if "+avx512f" in codegen.get_host_cpu_features() else 16
 
 
 class Lanes(types.Type):
@@ -79,12 +81,18 @@ def repeat(_: Any, number: Any, width: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, width: Any) -> Any:
-    """``width`` entries of a C-ordered float64 or int64 array, from the tuple ``index`` onwards."""
+    """``width`` entries of a C-ordered float64 or int64 array, from the tuple ``index`` onwards.
+
+    Integers must fit in 32 bits, since many processors convert longer ones only one at a time.
+    """
     kind = Lanes(width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = builder.load(_address(context, builder, signature, args, kind.width), align=8)
-        return builder.sitofp(value, kind.vector) if array.dtype == types.int64 else value
+        if array.dtype == types.int64:
+            value = builder.trunc(value, ir.VectorType(cgutils.int32_t, kind.width))
+            value = builder.sitofp(value, kind.vector)
+        return value
 
     return kind(array, index, width), generate
 
@@ -96,7 +104,8 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address, value = _address(context, builder, signature, args, lanes.width), args[2]
         if array.dtype == types.int64:
-            value = builder.fptosi(value, ir.VectorType(ir.IntType(64), lanes.width))
+            value = builder.fptosi(value, ir.VectorType(cgutils.int32_t, lanes.width))
+            value = builder.sext(value, address.type.pointee)
         builder.store(value, address, align=8)
 
     return types.void(array, index, lanes), generate
@@ -119,6 +128,19 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(builder, "prefetch.p0", ir.VoidType(), address, *read_and_keep_data)
 
     return types.void(array, index), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Stop the compiler from overlapping the turns of a short loop.
+
+    Unrolled, such a loop runs out of registers, or spends longer on setting up than it saves.
+    """
+
+    def generate(_: Any, builder: Any, *__: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), generate
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any, flags: Any = ()) -> Any:

@@ -262,7 +262,11 @@ def require_fixed_point(A: Floats, C: Floats) -> None:
 def submatrix(matrix: Matrix, rows: Any, columns: Any = None) -> Floats:
     """The given rows and columns, as a dense array. It may be ``matrix`` itself."""
     for axis, kept in enumerate((rows, columns)):
-        if kept is not None and not np.array_equal(kept, np.arange(matrix.shape[axis])):
+        if kept is None or np.array_equal(kept, np.arange(matrix.shape[axis])):
+            continue
+        if isinstance(matrix, np.ndarray):
+            matrix = matrix.take(kept, axis)  # indexing would walk down each column in turn
+        else:
             matrix = matrix[:, kept] if axis else matrix[kept]
     return dense(matrix)
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from uom_lib._checks import Floats, Ints, Seed, as_count, as_floats, as_generator
 from uom_lib._compute import compiled, inlined, on_threads, read_only
-from uom_lib._lanes import floor, greater, lesser, load, padded, store
+from uom_lib._lanes import fence, floor, greater, lesser, load, padded, store
 
 MAX_TILES = 2**31 - 1
 BLOCK = 2**16
@@ -31,6 +31,7 @@ def active_tiles(state: Floats, layout: Floats, out: Ints) -> None:
             position = load(layout, (axis, 2 + first), TILINGS) + state[axis] * layout[axis, 0]
             count = layout[axis, 1]
             feature = feature * count + floor(lesser(greater(position, 0.0), count - 1))
+            fence()
         store(out, (first,), feature)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled, on_threads, progress, read_only
-from uom_lib._lanes import aligned, largest, load, smallest, store
+from uom_lib._lanes import aligned, largest, load, padded, smallest, store
 from uom_lib.neighbours.blocks import (
     BLOCK,
     GROUP,
@@ -159,7 +159,8 @@ class PointIndex:
                 self.blocks[part], self.boxes[part], self.rows[points], *scaled, labels
             )
 
-        self._in_chunks(search, self.step)
+        half = padded(max(len(self.blocks) // 2 + 1, self.step // 8), GROUP)
+        self._in_chunks(search, min(half, self.step))
         return labels
 
     def mixture(self, centres: Floats, moments: bool) -> tuple[float, Floats]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from uom_lib._checks import Floats, Ints
 from uom_lib._compute import compiled
-from uom_lib._lanes import largest, lesser, load, repeat, store, where
+from uom_lib._lanes import WIDE, fence, largest, lesser, load, repeat, store, where
 
 BLOCK = 64  # points that are searched together
 GROUP = 8  # blocks that share a first, coarse filter
@@ -24,13 +24,20 @@ TAYLOR = 1 / np.cumprod([1.0, *range(1, 13)])  # the series of exp
 
 
 @compiled(fastmath={"contract"}, _nrt=False, forceinline=True)
-def _compare(blocks: Floats, b: int, nodes: Floats, j: int) -> Any:
-    """The squared distances from the points of block ``b`` to node ``j``, as lanes."""
-    total = repeat(0.0, BLOCK)
+def _compare(blocks: Floats, b: int, p: int, nodes: Floats, one: int, other: int) -> Any:
+    """The squared distances to two nodes from the points of block ``b``, from ``p`` onwards.
+
+    The sums for one node alone would wait for their own last results half of the time.
+    """
+    to_one, to_other = repeat(0.0, WIDE), repeat(0.0, WIDE)
     for axis in range(nodes.shape[1]):
-        gap = load(blocks, (b, axis, 0), BLOCK) - nodes[np.uint64(j), axis]
-        total = total + gap * gap
-    return total
+        points = load(blocks, (b, axis, p), WIDE)
+        gap = points - nodes[np.uint64(one), axis]
+        to_one = to_one + gap * gap
+        gap = points - nodes[np.uint64(other), axis]
+        to_other = to_other + gap * gap
+        fence()
+    return to_one, to_other
 
 
 @compiled(fastmath={"contract"}, inline="always")
@@ -102,12 +109,15 @@ def nearest_in_blocks(
     for start in range(0, len(blocks), GROUP):
         kept, counts = _candidates(boxes, start, 0.0, columns)
         for b in range(start, min(start + GROUP, len(blocks))):
-            least, best = repeat(np.inf, BLOCK), repeat(0.0, BLOCK)
-            for j in range(counts[b - start]):
-                node = kept[b - start, j]
-                squares = _compare(blocks, b, nodes, node)
-                least, best = lesser(squares, least), where(squares < least, node, best)
-            store(found, (0,), best)
+            count = counts[b - start]
+            for p in range(0, BLOCK, WIDE):
+                least, best = repeat(np.inf, WIDE), repeat(0.0, WIDE)
+                for j in range(0, count, 2):
+                    one, other = kept[b - start, j], kept[b - start, min(j + 1, count - 1)]
+                    to_one, to_other = _compare(blocks, b, p, nodes, one, other)
+                    least, best = lesser(to_one, least), where(to_one < least, one, best)
+                    least, best = lesser(to_other, least), where(to_other < least, other, best)
+                store(found, (p,), best)
             for p in range(min(BLOCK, len(rows) - b * BLOCK)):
                 labels[np.uint64(rows[np.uint64(b * BLOCK + p)])] = found[p]
 
@@ -142,12 +152,16 @@ def mixture_in_blocks(
         kept, counts = _candidates(boxes, start, NEGLIGIBLE, columns)
         for b in range(start, min(start + GROUP, len(blocks))):
             count, n_real = counts[b - start], min(BLOCK, len(logs) - b * BLOCK)
-            closest, total[:] = repeat(np.inf, BLOCK), 0.0
-            for j in range(count):
-                squares = _compare(blocks, b, nodes, kept[b - start, j])
-                store(terms, (j, 0), squares)
-                closest = lesser(squares, closest)
-            store(least, (0,), closest)
+            for p in range(0, BLOCK, WIDE):
+                closest = repeat(np.inf, WIDE)
+                for j in range(0, count, 2):
+                    k = min(j + 1, count - 1)
+                    pair = _compare(blocks, b, p, nodes, kept[b - start, j], kept[b - start, k])
+                    store(terms, (j, p), pair[0])
+                    store(terms, (k, p), pair[1])
+                    closest = lesser(lesser(*pair), closest)
+                store(least, (p,), closest)
+            total[:] = 0.0
             for j in range(count):
                 for p in range(BLOCK):
                     terms[j, p] = _decay(terms[j, p] - least[p])
@@ -186,7 +200,7 @@ def traverse(
     ``gaps`` holds each point's squared distance to the picks. ``boxes`` has a row for each block
     and then for each span of blocks, and ``widest`` the largest gap in each.
     """
-    n_blocks, dim, _ = blocks.shape
+    n_blocks, dim = blocks.shape[:2]
     node = np.empty((1, dim))
     for i in range(start, stop):
         for axis in range(dim):
@@ -197,9 +211,12 @@ def traverse(
             first, widest[span] = (span - n_blocks) * SPAN, 0.0
             for b in range(first, min(first + SPAN, n_blocks)):
                 if _reach(boxes, b, node) < widest[b]:
-                    least = lesser(_compare(blocks, b, node, 0), load(gaps, (b, 0), BLOCK))
-                    store(gaps, (b, 0), least)
-                    widest[b] = largest(least)
+                    widest[b] = 0.0
+                    for p in range(0, BLOCK, WIDE):
+                        squares, _ = _compare(blocks, b, p, node, 0, 0)
+                        least = lesser(squares, load(gaps, (b, p), WIDE))
+                        store(gaps, (b, p), least)
+                        widest[b] = max(widest[b], largest(least))
                 widest[span] = max(widest[span], widest[b])
         first = np.argmax(widest[n_blocks:]) * SPAN
         farthest = first + np.argmax(widest[first : min(first + SPAN, n_blocks)])

@@ -11,6 +11,7 @@ from uom_lib._checks import Floats, Ints
 from uom_lib._compute import inlined
 from uom_lib._lanes import (
     aligned,
+    fence,
     first_lane,
     greater,
     lesser,
@@ -65,6 +66,7 @@ def distances(state: Floats, scale: Floats, packs: Floats, row: int, k: int) -> 
     for axis in range(len(state)):
         gap = (load(packs, (row, k, axis, 0), PACK) - state[axis]) * scale[axis]
         total = total + gap * gap
+        fence()
     return total
 
 
@@ -144,6 +146,7 @@ def _to_boxes(state: Floats, leaves: Leaves, k: int) -> Any:
         inside = greater(load(leaves.boxes, (0, k, axis, 0), BOXES), below)
         gap = (inside - state[axis]) * leaves.scale[axis]
         total = total + gap * gap
+        fence()
     return lesser(total, np.inf)  # a NaN state is far from all, and still leads to a real pack
 
 
