@@ -223,3 +223,14 @@ def test_the_first_quote_may_come_late_in_a_file(tmp_path, row):
     steps = ul.read_transitions(path, "x", action="move")
     assert (len(steps), steps.action_labels) == (40_001, ("up",))
     assert steps.next_states[-2:, 0].tolist() == [7, 9]
+
+
+def test_a_file_of_many_blocks_gives_its_numbers_and_gaps_exactly(tmp_path, rng):
+    track = rng.normal(size=(30_000, 3))
+    track[rng.integers(len(track), size=40), 1] = np.nan
+    pd.DataFrame(track, columns=list("abc")).to_csv(tmp_path / "log.csv", index=False)
+    with pytest.warns(UserWarning, match="dropped"):
+        steps = ul.read_transitions(tmp_path / "log.csv", list("cab"))
+    rows = np.flatnonzero(np.isfinite(track[:-1, 1] + track[1:, 1]))
+    assert np.array_equal(steps.states, track[rows][:, [2, 0, 1]])
+    assert np.array_equal(steps.next_states, track[rows + 1][:, [2, 0, 1]])

@@ -17,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from uom_lib._checks import Flags, Floats
+from uom_lib._compute import on_threads
 
 Names = Collection[Hashable]
 
@@ -219,10 +220,12 @@ def numbers(frame: pd.DataFrame, names: list[Any], decimal: str | None = None) -
 
     Text may have decimal commas. Thousands separators are read only if ``decimal`` is given.
     """
-    values = np.empty((len(frame), len(names)))
+    values, given = np.empty((len(frame), len(names))), [frame[name] for name in names]
+    if {column.dtype for column in given} == {pd.ArrowDtype(pa.float64())}:
+        return _gathered([pa.array(column.array) for column in given], values)
     columns = {}
-    for j, name in enumerate(names):
-        if (column := frame[name]).dtype.kind in "biuf":
+    for j, column in enumerate(given):
+        if column.dtype.kind in "biuf":
             values[:, j] = column.to_numpy(dtype=np.float64, na_value=np.nan)
         else:
             columns[j] = strings(column)
@@ -243,6 +246,18 @@ def numbers(frame: pd.DataFrame, names: list[Any], decimal: str | None = None) -
                 f"{cell!r}, which is not a number; correct it"
                 f"{hint if re.search(_GROUPING, cell) else ''}."
             ) from None
+    return values
+
+
+def _gathered(columns: list[Any], values: Floats) -> Floats:
+    """Fill ``values`` from Arrow's floats, in the parser's blocks of rows, which fit the cache."""
+    batches = pa.table(columns, [""] * len(columns)).to_batches()
+    ends = np.cumsum([len(batch) for batch in batches], dtype=int)
+
+    def copy(k: int) -> None:
+        values[ends[k] - len(batches[k]) : ends[k]] = batches[k].to_tensor(null_to_nan=True)
+
+    on_threads(copy, [k for k, batch in enumerate(batches) if len(batch)])
     return values
 
 

@@ -166,11 +166,9 @@ def _rank_pack(
         i, lanes = np.uint64(first_lane(lanes)), lanes & (lanes - 1)
         square, number = ranks[3, i], leaves.packs[0, np.uint64(k), np.uint64(len(state)), i]
         later = lesser(later, greater(squares, square))
-        moved, their_numbers = shifted(squares), shifted(numbers)
         stay = (squares < square) | ((squares == square) & (numbers < number))
-        follow = (moved < square) | ((moved == square) & (their_numbers < number))
-        squares = lesser(squares, greater(moved, square))
-        numbers = where(stay, numbers, where(follow, number, their_numbers))
+        squares = lesser(squares, greater(shifted(squares), square))
+        numbers = where(stay, numbers, where(1, number, shifted(where(stay, number, numbers))))
     for row, values in enumerate((squares, numbers, later)):
         store(ranks, (row, 0), values)
     return min(bound, float(ranks[2, np.uint64(count - 1)]))
