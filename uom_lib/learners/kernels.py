@@ -173,16 +173,15 @@ def _add_four(sums: Any, x: float, y: Any) -> Any:
 def _add_upper_products(total: Floats, Z: Floats, length: int) -> None:
     """``total += Z[:len(total), :length] @ Z[:, :length].T``, on and above the diagonal.
 
-    Four by four sums stay in registers, so each number that is loaded is used four times.
+    Two by four sums stay in registers, and share their loads. More would not fit in sixteen.
     """
-    for i in range(0, total.shape[0], 4):
-        for j in range(i, total.shape[1], 4):
-            a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+    for i in range(0, total.shape[0], 2):
+        for j in range(i - i % 4, total.shape[1], 4):
+            a = b = (0.0, 0.0, 0.0, 0.0)
             for t in range(length):
                 y = Z[j, t], Z[j + 1, t], Z[j + 2, t], Z[j + 3, t]
                 a, b = _add_four(a, Z[i, t], y), _add_four(b, Z[i + 1, t], y)
-                c, d = _add_four(c, Z[i + 2, t], y), _add_four(d, Z[i + 3, t], y)
-            for k, sums in enumerate((a, b, c, d)):
+            for k, sums in enumerate((a, b)):
                 for m in range(4):
                     total[i + k, j + m] += sums[m]
 
@@ -211,7 +210,7 @@ def dense_products(rows: Chosen, left: Any, right: Any, where: Flags) -> Floats:
     A NaN or infinity anywhere in the rows, marked or not, shows in the result.
     """
     n, width, n_rows = left.shape[1], left.shape[1] + right.shape[1], rows[2]
-    total = np.zeros((n + -n % 4, width + -width % 4))
+    total = np.zeros((n + n % 2, width + -width % 4))
     Z = np.zeros((total.shape[1], BATCH + 8))  # a stride of 2ᵏ would crowd the cache's sets
     for start in range(0, n_rows, BATCH):
         count = min(BATCH, n_rows - start)
