@@ -88,7 +88,8 @@ def test_a_processor_with_other_registers_finds_the_same_graph(tmp_path):
     code = (
         f"import uom_lib as ul, uom_lib._lanes; ul._lanes.WIDE = {48 - lanes.WIDE}\n"
         "steps = ul.collect(ul.domains.MultiValley(), 3001, seed=0)\n"
-        "ul.refine(ul.fige(steps, 41), steps, n_iter=1).save('graph.npz')"
+        "ul.refine(ul.fige(steps, 41), steps, n_iter=1).save('graph.npz')\n"
+        f"assert ul.neighbours.blocks.WIDE != {lanes.WIDE}"
     )
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)

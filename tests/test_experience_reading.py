@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -234,3 +235,16 @@ def test_a_file_of_many_blocks_gives_its_numbers_and_gaps_exactly(tmp_path, rng)
     rows = np.flatnonzero(np.isfinite(track[:-1, 1] + track[1:, 1]))
     assert np.array_equal(steps.states, track[rows][:, [2, 0, 1]])
     assert np.array_equal(steps.next_states, track[rows + 1][:, [2, 0, 1]])
+
+
+def test_arrow_columns_may_be_sliced_and_cut_in_different_places(rng):
+    track = rng.normal(size=(50, 2))
+    track[[9, 30], [0, 1]] = np.nan
+    columns = {
+        name: pa.chunked_array([pa.array(part, from_pandas=True) for part in np.split(x, cuts)])
+        for name, x, cuts in zip("ab", track.T, ([7, 7, 20], [13]), strict=True)
+    }
+    frame = pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype).iloc[3:]
+    with pytest.warns(UserWarning, match="dropped 2 of 47"):
+        steps = ul.read_transitions(frame, list("ab"))
+    assert_array_equal(steps.states, np.delete(track[:-1], [0, 1, 2, 8, 9, 29, 30], axis=0))
