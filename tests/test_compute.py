@@ -17,7 +17,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import uom_lib as ul
-from uom_lib.compiling import on_threads, progress
+from uom_lib.checks import frozen
+from uom_lib.compiling import on_threads, progress, uninterrupted
 
 TOUR = """
 import numpy as np, uom_lib as ul
@@ -93,14 +94,9 @@ def test_kernels_that_python_calls_return_no_array(tour):
             assert inner or "array" not in str(signature.return_type), kernel
 
 
-def is_ctrl_c(error):
-    """If Ctrl-C lands inside the locks of Python's threading, they complain as it unwinds."""
-    return KeyboardInterrupt in (type(error), type(error.__context__))
-
-
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no alarm signal")
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_at_any_moment_is_a_keyboard_interrupt(rng):
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_moment_is_a_keyboard_interrupt(rng, three_threads):
     game, search = ul.domains.StarCraft(), ul.Recommender(ul.synthetic_corpus(5000, seed=0))
     models, phi = [game.mdp.model(option, 0.9) for option in game.options], rng.random((500, 9))
     calls = [
@@ -108,13 +104,14 @@ def test_ctrl_c_at_any_moment_is_a_keyboard_interrupt(rng):
         lambda: ul.value_iteration(models, game.rewards["Thor"]).values,
         lambda: ul.TDUOM(0.9).fit(phi, phi, np.ones(500)).model_.U,
         lambda: search.values("word0"),
+        lambda: on_threads(abs, range(5)),
     ]
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         for call in calls:
             expected = call()
             for delay in rng.uniform(0.001, 0.005, 40):
-                with pytest.raises((KeyboardInterrupt, RuntimeError), check=is_ctrl_c):
+                with pytest.raises(KeyboardInterrupt):
                     try:
                         signal.setitimer(signal.ITIMER_REAL, delay, 0.5)
                         for _ in range(10**5):
@@ -145,6 +142,47 @@ def test_an_error_drops_the_waiting_items_and_leaves_none_running(three_threads,
     with pytest.raises(error, match="4"):
         on_threads(work, range(1000))
     assert sorted(ended) == sorted(begun) and len(begun) < 1000
+
+
+@pytest.fixture
+def ctrl_c():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+
+
+def test_ctrl_c_waits_for_an_uninterrupted_call(ctrl_c):
+    ended = []
+    with pytest.raises(KeyboardInterrupt):
+        uninterrupted(lambda: ended.append(ctrl_c()))
+    assert ended
+
+
+def test_a_call_can_be_uninterrupted_off_the_main_thread(three_threads):
+    assert on_threads(lambda x: uninterrupted(abs, x), [-1, -2]) == [1, 2]
+
+
+def test_ctrl_c_drops_the_waiting_items(three_threads, ctrl_c):
+    begun = []
+
+    def work(item):
+        begun.append(item)
+        time.sleep(0.01)
+        if item == 4:
+            ctrl_c()
+
+    with pytest.raises(KeyboardInterrupt):
+        on_threads(work, range(1000))
+    assert len(begun) < 1000
+
+
+def test_bars_and_frozen_arrays_die_without_python_code_that_could_swallow_ctrl_c():
+    with progress("Waiting") as bar:
+        array, calls = frozen(np.ones(3)), []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    del bar, array
+    sys.setprofile(None)
+    assert not calls
 
 
 def test_threads_work_side_by_side_and_keep_the_order(three_threads):

@@ -1,8 +1,9 @@
 """Arguments are converted and checked here, once, at the boundary of the library."""
 
+import weakref
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ SLACK = 1e-6  # probabilities that were held in float32 miss their sum by about 
 
 # The memory that ``frozen`` has taken over. A read-only flag alone proves nothing, since the
 # owner of an array may still hold a writeable view of it.
-_FROZEN: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+_FROZEN: dict[int, Any] = {}
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:
@@ -40,7 +41,9 @@ def frozen(array: Any, copy: bool = True) -> Any:
     array = np.asarray(array)
     if copy and (array.flags.writeable or id(_owner(array)) not in _FROZEN):
         array = array.copy()
-    owner = _FROZEN[id(_owner(array))] = _owner(array)
+    owner = _owner(array)
+    # Unlike a WeakValueDictionary, this forgets without running Python code, which can lose Ctrl-C.
+    _FROZEN[id(owner)] = weakref.ref(owner, partial(_FROZEN.pop, id(owner)))
     array.flags.writeable = owner.flags.writeable = False
     return array
 

@@ -7,14 +7,16 @@ Set ``NUMBA_DISABLE_JIT=1`` to run every kernel as plain Python, and step throug
 """
 
 import re
+import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
 from hashlib import sha256
 from inspect import getfile
 from pathlib import Path
-from threading import RLock
+from threading import RLock, current_thread, main_thread
 from typing import Any, TypeVar
 
 import numba
@@ -54,13 +56,41 @@ def compiled(function: Any = None, /, **options: Any) -> Any:
 inlined = compiled(inline="always")
 
 
+@contextmanager
+def _interrupts_deferred() -> Iterator[list[BaseException]]:
+    """What a signal's handler raises, such as Ctrl-C, waits in a list until the block ends."""
+    waiting: list[BaseException] = []
+    numbers = signal.Signals if current_thread() is main_thread() else ()  # no other handles any
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    deferring = True
+
+    def handle(number: Any, frame: Any) -> None:
+        try:
+            handlers[number](number, frame)
+        except BaseException as interrupt:
+            if not deferring:  # as when one signal cuts short the restoring of another's handler
+                raise
+            waiting.append(interrupt)
+
+    try:
+        for number in handlers:
+            signal.signal(number, handle)
+        yield waiting
+    finally:
+        deferring = False
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if waiting:
+            raise waiting[0]
+
+
 def uninterrupted(kernel: Callable[..., Result], *arguments: Any) -> Result:
-    """Call a kernel off the main thread, which is the only one that Ctrl-C interrupts.
+    """Call a kernel, and let Ctrl-C wait until it returns.
 
     Numba runs Python code to hand a random generator to a kernel, and crashes if that code raises.
     """
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(kernel, *arguments).result()
+    with _interrupts_deferred():
+        return kernel(*arguments)
 
 
 def n_threads() -> int:
@@ -73,15 +103,17 @@ def on_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     jobs = list(items)
     if (n_workers := min(n_threads(), len(jobs))) < 2:
         return [work(job) for job in jobs]
-    pool = ThreadPoolExecutor(n_workers)
-    try:
-        return list(pool.map(work, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _interrupts_deferred() as interrupts:  # Ctrl-C would break the locks that a pool waits on
+        with ThreadPoolExecutor(n_workers) as pool:
+            results: list[Any] = list(pool.map(lambda job: interrupts or work(job), jobs))
+        del pool  # its finalisers would swallow Ctrl-C
+    return results
 
 
 class _Bar(tqdm):
     monitor_interval = 0  # no background thread, which would make forking unsafe
+    # Python swallows a Ctrl-C that lands in a finaliser's code, so this one is a built-in no-op.
+    __del__ = staticmethod(bool)  # type: ignore[assignment, unused-ignore]
 
 
 # tqdm's own lock is shared between processes, and a worker that is killed never releases it.
@@ -89,5 +121,8 @@ _Bar.set_lock(RLock())
 
 
 def progress(label: str, total: float | None = None, **options: Any) -> tqdm:
-    """A bar that appears after two seconds and then clears itself; ``TQDM_DISABLE=1`` hides it."""
+    """A bar that appears after two seconds and then clears itself; ``TQDM_DISABLE=1`` hides it.
+
+    Use it in a ``with`` block, or loop over it with ``iterable=``, since nothing else closes it.
+    """
     return _Bar(desc=label, total=total, delay=2, leave=False, miniters=1, **options)
