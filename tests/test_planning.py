@@ -206,6 +206,11 @@ def test_an_endless_policy_is_refused_despite_rounding(seed):
         ul.evaluate_policy([model], np.ones(6), np.zeros(6), features=rng.normal(size=(6, 6)))
 
 
+@pytest.mark.parametrize("features", [None, np.eye(2)])
+def test_a_policy_that_starts_nothing_is_worth_nothing(features):
+    assert_array_equal(ul.evaluate_policy({2: SWAP}, np.ones((2, 3)), [-1, -1], features), 0)
+
+
 def test_an_undiscounted_policy_that_ends():
     onward = ul.exact_model(np.eye(3, k=1), 0, 1)
     assert_allclose(ul.evaluate_policy([onward], np.ones(3), [0, 0, 0]), [3, 2, 1])

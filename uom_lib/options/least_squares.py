@@ -83,6 +83,12 @@ def _solve(system: Floats, right: Floats) -> Any:
     return x
 
 
+def require_fixed_point(U: Matrix) -> None:
+    """Without discounting, a huge ``U`` shows that A was singular but for rounding."""
+    if abs(U.trace()) > 1e12:
+        raise ValueError(NO_FIXED_POINT)
+
+
 class Origin:
     """The point that features are measured from while they are summed.
 

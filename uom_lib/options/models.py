@@ -23,9 +23,9 @@ from uom_lib.checks import (
     require_small,
 )
 from uom_lib.options.least_squares import (
-    NO_FIXED_POINT,
     Origin,
     is_diagonal,
+    require_fixed_point,
     sum_of_outer_products,
 )
 from uom_lib.saving import Saveable
@@ -213,8 +213,8 @@ def model_from_sums(
         return frozen(whole, copy=False)
 
     U, M = solve(A, C, C), solve(starts if runs else A, starts, arrivals)
-    if gamma == 1 and abs(U.trace()) > 1e12:  # A was singular but for rounding
-        raise ValueError(NO_FIXED_POINT)
+    if gamma == 1:
+        require_fixed_point(U)
     tabular = not origin.far.size and is_diagonal(C)
     return OptionModel(U, M, gamma, never_left, never_started, tabular)
 

@@ -1,6 +1,6 @@
 """Values of policies over options, and best policies, from option models and any reward."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,14 +22,15 @@ from uom_lib.checks import (
     frozen,
 )
 from uom_lib.options.bellman import Choices
-from uom_lib.options.least_squares import NO_FIXED_POINT, Origin, sum_of_outer_products
+from uom_lib.options.least_squares import Origin, require_fixed_point, sum_of_outer_products
 from uom_lib.options.models import OptionModel
 from uom_lib.solvers import dense, require_an_end, solve_discounted, with_int32_indices
 
 Models: TypeAlias = Sequence[OptionModel] | Mapping[int, OptionModel]
+Numbered: TypeAlias = dict[int, OptionModel]
 
 
-def by_number(models: Models) -> tuple[dict[int, OptionModel], int]:
+def by_number(models: Models) -> tuple[Numbered, int]:
     """The models by option number, and their common number of features."""
     if not isinstance(models, Mapping | Sequence) or not models:
         raise ValueError(f"models is {models!r}; pass a list or dict of one or more OptionModels.")
@@ -46,7 +47,7 @@ def by_number(models: Models) -> tuple[dict[int, OptionModel], int]:
     return dict(sorted(numbered.items())), kinds[0][0]
 
 
-def _require_tabular(numbered: dict[int, OptionModel], remedy: str) -> None:
+def _require_tabular(numbered: Numbered, remedy: str) -> None:
     for o, model in numbered.items():
         if not model.tabular:
             raise ValueError(f"models[{o}] has features that overlap; {remedy}.")
@@ -81,7 +82,7 @@ def require_payable(f: Floats, left: Flags) -> None:
         )
 
 
-def _states_left(numbered: dict[int, OptionModel], starts: dict[int, Ints], n: int) -> Flags:
+def _states_left(numbered: Numbered, starts: dict[int, Ints], n: int) -> Flags:
     """The states that some option leaves, on its way from one of its ``starts``."""
     visits = sum(numbered[o].U @ np.bincount(at, minlength=n) for o, at in starts.items())
     return np.asarray(visits != 0)
@@ -152,49 +153,56 @@ def evaluate_policy(
     array([4., 2.])
     """
     numbered, n = by_number(models)
+    n_options = len(models) if isinstance(models, Sequence) else None
     if features is None:
         _require_tabular(numbered, "pass each state's features as features=")
         if start is not None:
             raise ValueError("start is given without features; one-hot values do not depend on it.")
-    elif (Phi := as_matrix("features", features)).shape[1] != n:
+        return _tabular_values(numbered, f, as_policy(policy, n, n_options))
+    if (Phi := as_matrix("features", features)).shape[1] != n:
         raise ValueError(f"features has shape {Phi.shape}; the models need (states, {n}).")
-    n_options = len(models) if isinstance(models, Sequence) else None
-    h = as_policy(policy, n if features is None else Phi.shape[0], n_options)
+    h = as_policy(policy, Phi.shape[0], n_options)
+    mu = as_distribution("start", np.ones(len(h)) if start is None else start, len(h))
+    return _linear_values(numbered, f, h, Phi, mu)
+
+
+def _one_option_ahead(
+    numbered: Numbered, f: Any, left: Flags, h: Floats, share: Callable[[Floats], Matrix]
+) -> tuple[Floats, Matrix]:
+    """The policy's return over one option, and where it leads: ``Σ share(h[:, o]) (Uᵀf, Mᵀ)``."""
     used = np.flatnonzero(h.any(axis=0)).tolist()
     if missing := [o for o in used if o not in numbered]:
         raise ValueError(f"policy starts option {missing[0]}, which has no model; add one.")
-    if features is None:
-        every_state = isinstance(f, np.ndarray) and f.shape == (n, n)  # asks for the occupancy
-        left = every_state | _states_left(numbered, _starts(numbered, None, gaps=True), n)
-        shares = {o: sparse.diags_array(h[:, o], format="csr") for o in used}
-    else:
-        mu = as_distribution("start", np.ones(len(h)) if start is None else start, len(h))
-        left, x = np.ones(n, bool), (origin := Origin(Phi)).centred(Phi)
-        shares = {o: sum_of_outer_products(x, Phi, mu * h[:, o]) for o in used}
-
-    # The policy's expected return over one option, and where that option leads.
     weights = reward_weights(f, list(numbered), left)
-    size = n if features is None else x.shape[1]
-    returns, onward = (
-        np.zeros((size, *weights[min(weights)].shape[1:])),
-        sparse.csr_array((size, n)),
-    )
-    for o, share in shares.items():
-        returns += share @ (numbered[o].U.T @ weights[o])
-        onward = onward + share @ numbered[o].M.T
+    shares = {o: share(h[:, o]) for o in used} or {min(numbered): share(np.zeros(len(h)))}
+    returns: Any = sum(shares[o] @ (numbered[o].U.T @ weights[o]) for o in shares)
+    return returns, sum(shares[o] @ numbered[o].M.T for o in shares)
 
-    undiscounted = numbered[min(numbered)].gamma == 1
-    if features is None:
-        totals = _chance_of_stopping(onward)
-        if undiscounted:
-            require_an_end("the policy", onward > 1e-12, totals < 1 - SLACK)
-        return solve_discounted(onward, returns)
-    # Where the policy has no option the value is zero, and such starts are fitted to that.
+
+def _tabular_values(numbered: Numbered, f: Any, h: Floats) -> Floats:
+    n = len(h)
+    every_state = isinstance(f, np.ndarray) and f.shape == (n, n)  # asks for the occupancy
+    left = every_state | _states_left(numbered, _starts(numbered, None, gaps=True), n)
+    returns, onward = _one_option_ahead(
+        numbered, f, left, h, lambda p: sparse.diags_array(p, format="csr")
+    )
+    totals = _chance_of_stopping(onward)
+    if numbered[min(numbered)].gamma == 1:
+        require_an_end("the policy", onward > 1e-12, totals < 1 - SLACK)
+    return solve_discounted(onward, returns)
+
+
+def _linear_values(numbered: Numbered, f: Any, h: Floats, Phi: Matrix, mu: Floats) -> Floats:
+    """The θ of the paper's equation 5. Where the policy has no option, it is fitted to zero."""
+    n, x = Phi.shape[1], (origin := Origin(Phi)).centred(Phi)
+    returns, onward = _one_option_ahead(
+        numbered, f, np.ones(n, bool), h, lambda p: sum_of_outer_products(x, Phi, mu * p)
+    )
     C = dense(sum_of_outer_products(x, x, mu))
     A = origin.restored(C) - dense(onward)
-    if undiscounted and abs(origin.solve(A, C, origin.restored(C)).trace()) > 1e12:
-        raise ValueError(NO_FIXED_POINT)  # A was singular but for rounding
-    return origin.solve(A, C, returns.reshape(size, -1)).reshape(n, *returns.shape[1:])
+    if numbered[min(numbered)].gamma == 1:
+        require_fixed_point(origin.solve(A, C, origin.restored(C)))
+    return origin.solve(A, C, returns.reshape(len(C), -1)).reshape(n, *returns.shape[1:])
 
 
 def planning_step(theta: Any, phi: Any, model: OptionModel, b: Any, step_size: float) -> Floats:
@@ -250,7 +258,7 @@ class Solution(NamedTuple):
     policy: Ints
 
 
-def _starts(numbered: dict[int, OptionModel], available: Any, gaps: bool) -> dict[int, Ints]:
+def _starts(numbered: Numbered, available: Any, gaps: bool) -> dict[int, Ints]:
     """Where each option may start. With ``gaps``, ``available`` may list options with no model."""
     known = {o: ~model.never_started for o, model in numbered.items()}
     if available is not None:

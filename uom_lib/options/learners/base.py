@@ -1,7 +1,9 @@
 """What all learners share: the rows that they take, and one fit for each option."""
 
-from copy import deepcopy
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Callable
+from copy import copy, deepcopy
+from functools import wraps
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -19,27 +21,12 @@ from uom_lib.checks import (
 from uom_lib.compiling import progress
 
 Fit: TypeAlias = dict[str, Any]  # all that is known of one option
+Method = TypeVar("Method", bound=Callable[..., Any])
 WORK_PER_PIECE = 1e9  # weights touched between two looks at Ctrl-C
 
 
-class Steps(NamedTuple):
-    """Checked rows. A step that neither ``stopped`` nor ``goes_on`` ended the episode."""
-
-    phi: Matrix
-    next_phi: Matrix
-    stopped: Flags
-    goes_on: Flags
-
-
-class Runs(NamedTuple):
-    """Finished executions of an option. The discount is γ^T, or zero if the episode ended."""
-
-    first_phi: Matrix
-    last_phi: Matrix
-    discounts: Floats
-
-
-def _as_steps(phi: Any, next_phi: Any, stopped: Any, terminated: Any) -> Steps:
+def _as_steps(phi: Any, next_phi: Any, stopped: Any, terminated: Any) -> tuple[Any, ...]:
+    """The features, where the option stopped, and where it goes on; neither if the episode ends."""
     phi, next_phi = as_matrix("phi", phi), as_matrix("next_phi", next_phi)
     if phi.shape != next_phi.shape:
         raise ValueError(f"phi has shape {phi.shape} and next_phi {next_phi.shape}; match them.")
@@ -47,7 +34,7 @@ def _as_steps(phi: Any, next_phi: Any, stopped: Any, terminated: Any) -> Steps:
         raise ValueError("stopped is None; pass a flag per row, all false if it never stops.")
     stopped = as_flags("stopped", stopped, phi.shape[0])
     alive = ~as_flags("terminated", terminated, phi.shape[0])
-    return Steps(phi, next_phi, alive & stopped, alive & ~stopped)
+    return phi, next_phi, alive & stopped, alive & ~stopped
 
 
 def _as_labels(option: Any, n_rows: int) -> Any:
@@ -78,19 +65,15 @@ class NotFittedError(ValueError, AttributeError):
 class Learner:
     """Hands each option's rows to ``_update`` in pieces, and keeps nothing unless all succeed."""
 
+    _update: Callable[..., None]  # adds some columns of rows to an option's fit
+    _model: Callable[..., Any]  # reads the model from a fit
     _shape: tuple[int, ...] = ()
 
     def __init__(self) -> None:
         self._fits: dict[Any, Fit] = {}
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        raise NotImplementedError
-
-    def _model(self, fit: Fit) -> Any:
-        raise NotImplementedError
-
-    def _learn(self, columns: Any, labels: Any, shape: tuple[int, ...], afresh: bool) -> Self:
-        fits, phi = {} if afresh else dict(self._fits), columns[0]
+    def _learn(self, columns: Any, labels: Any, shape: tuple[int, ...]) -> Self:
+        fits, phi = dict(self._fits), columns[0]
         require_small("phi", shape[0], "use fewer features")
         if not shape[0]:
             raise ValueError("phi has no columns; pass at least one feature.")
@@ -100,8 +83,6 @@ class Learner:
                 "same rewards and features, or call fit to start afresh."
             )
         if not (n_rows := phi.shape[0]):
-            if afresh:
-                raise ValueError("phi has no rows; pass at least one step.")
             return self
         if fits and (None in fits) != (labels is None):
             raise ValueError("option was given in some calls only; pass it always, or never.")
@@ -137,6 +118,21 @@ class Learner:
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
+def _afresh(partial_fit: Method) -> Method:
+    """The ``fit`` that goes with a ``partial_fit``: it first forgets all earlier rows."""
+
+    @wraps(partial_fit, assigned=["__doc__"])
+    def fit(self: Learner, *rows: Any, **named: Any) -> Learner:
+        fresh = copy(self)
+        fresh._fits = {}
+        if not partial_fit(fresh, *rows, **named)._fits:
+            raise ValueError("phi has no rows; pass at least one step.")
+        self._fits, self._shape = fresh._fits, fresh._shape
+        return self
+
+    return cast(Method, fit)
+
+
 class UOMLearner(Learner):
     """Predicts the discounted sum of the features, and the discounted features at the stop."""
 
@@ -146,7 +142,7 @@ class UOMLearner(Learner):
             raise ValueError(f"transient is {transient!r}; pass 'step' or 'run'.")
         self.gamma, self.transient = as_number("gamma", gamma, 0, 1), transient
 
-    def fit(
+    def partial_fit(
         self,
         phi: Any,
         next_phi: Any,
@@ -155,9 +151,10 @@ class UOMLearner(Learner):
         truncated: Any = None,
         option: Any = None,
     ) -> Self:
-        """Learn afresh from one row per step, in time order. An error leaves the learner as it was.
+        """Learn from one row per step, in time order. An error leaves the learner as it was.
 
-        Where a row has several flags, ``terminated`` wins, then ``stopped``.
+        ``fit`` starts afresh. ``partial_fit`` carries on from the rows so far, even in the middle
+        of a run. Where a row has several flags, ``terminated`` wins, then ``stopped``.
 
         Parameters
         ----------
@@ -172,49 +169,45 @@ class UOMLearner(Learner):
         option : (rows,) integers or strings, or one label for all rows, optional
             Which option took each step. The models are then in ``models_``, not ``model_``.
         """
-        return self._fit(_as_steps(phi, next_phi, stopped, terminated), truncated, option, True)
+        phi, next_phi, stopped, goes_on = _as_steps(phi, next_phi, stopped, terminated)
+        labels = _as_labels(option, n_rows := len(stopped))
+        truncated = as_flags("truncated", truncated, n_rows)
+        if self.transient == "run" and n_rows:
+            self._require_whole_runs(goes_on, truncated, labels)
+        return self._learn((phi, next_phi, stopped, goes_on), labels, phi.shape[1:])
 
-    def partial_fit(
-        self,
-        phi: Any,
-        next_phi: Any,
-        stopped: Any,
-        terminated: Any = None,
-        truncated: Any = None,
-        option: Any = None,
-    ) -> Self:
-        """Like ``fit``, but carry on from the rows so far, even in the middle of a run."""
-        return self._fit(_as_steps(phi, next_phi, stopped, terminated), truncated, option, False)
+    fit = _afresh(partial_fit)
 
-    def _fit(self, steps: Steps, truncated: Any, option: Any, afresh: bool) -> Self:
-        labels = _as_labels(option, n_rows := len(steps.stopped))
-        faults = {"is truncated": as_flags("truncated", truncated, n_rows) & steps.goes_on}
-        if labels is not None and n_rows:
-            running = [label for label, fit in self._fits.items() if fit.get("open_run")]
-            switched = not afresh and running not in ([], [labels[0]], [None])
-            faults["changes option"] = np.r_[
-                switched, (labels[1:] != labels[:-1]) & steps.goes_on[:-1]
-            ]
+    def _require_whole_runs(self, goes_on: Flags, truncated: Flags, labels: Any) -> None:
+        faults = {"is truncated": truncated & goes_on}
+        if labels is not None:
+            running = [label for label, fit in self._fits.items() if "open_run" in fit]
+            switched = running not in ([], [labels[0]], [None])
+            faults["changes option"] = np.r_[switched, (labels[1:] != labels[:-1]) & goes_on[:-1]]
         for fault, rows in faults.items():
-            if self.transient == "run" and rows.any():
+            if rows.any():
                 raise ValueError(
                     f"Row {rows.argmax()} {fault} in the middle of a run, but transient='run' "
                     "needs whole runs; mark their ends, or use transient='step'."
                 )
-        return self._learn(steps, labels, steps.phi.shape[1:], afresh)
 
-    def _finished_runs(self, fit: Fit, steps: Steps) -> Runs:
-        """The runs that end in these steps. One that is still open waits in ``fit``."""
-        lasts = np.flatnonzero(np.r_[~steps.goes_on[:-1], True])
+    def _finished_runs(
+        self, fit: Fit, phi: Matrix, next_phi: Matrix, stopped: Flags, goes_on: Flags
+    ) -> tuple[Matrix, Matrix, Floats]:
+        """The first features, last features and discount γ^T of each run that ends in these steps.
+
+        The discount is zero if the episode ended. A run that is still open waits in ``fit``.
+        """
+        lasts = np.flatnonzero(np.r_[~goes_on[:-1], True])
         durations = np.diff(lasts, prepend=-1)
-        first_phi = sparse.csr_array(steps.phi[lasts - durations + 1])
+        first_phi = sparse.csr_array(phi[lasts - durations + 1])
         if open_run := fit.pop("open_run", None):
             first_phi = sparse.vstack([open_run[0], first_phi[1:]], format="csr")
             durations[0] += open_run[1]
-        if steps.goes_on[-1]:
+        if goes_on[-1]:
             fit["open_run"] = first_phi[-1:], durations[-1]
             first_phi, durations, lasts = first_phi[:-1], durations[:-1], lasts[:-1]
-        return Runs(first_phi, steps.next_phi[lasts], self.gamma**durations * steps.stopped[lasts])
+        return first_phi, next_phi[lasts], self.gamma**durations * stopped[lasts]
 
 
 class LOEMLearner(Learner):
@@ -224,20 +217,6 @@ class LOEMLearner(Learner):
         super().__init__()
         self.gamma = as_number("gamma", gamma, 0, 1)
 
-    def fit(
-        self,
-        phi: Any,
-        next_phi: Any,
-        rewards: Any,
-        stopped: Any,
-        terminated: Any = None,
-        truncated: Any = None,
-        option: Any = None,
-    ) -> Self:
-        """Learn afresh from a UOM learner's rows, and ``rewards`` of shape (rows,) or (rows, k)."""
-        steps = _as_steps(phi, next_phi, stopped, terminated)
-        return self._fit(steps, rewards, truncated, option, True)
-
     def partial_fit(
         self,
         phi: Any,
@@ -248,28 +227,29 @@ class LOEMLearner(Learner):
         truncated: Any = None,
         option: Any = None,
     ) -> Self:
-        """Like ``fit``, but carry on from the rows so far."""
-        steps = _as_steps(phi, next_phi, stopped, terminated)
-        return self._fit(steps, rewards, truncated, option, False)
+        """Learn from a UOM learner's rows, and ``rewards`` of shape (rows,) or (rows, k).
 
-    def _fit(self, steps: Steps, rewards: Any, truncated: Any, option: Any, afresh: bool) -> Self:
-        rewards, shape = _as_rewards(rewards, steps.phi)
+        ``fit`` starts afresh, and ``partial_fit`` carries on from the rows so far.
+        """
+        phi, next_phi, _, goes_on = _as_steps(phi, next_phi, stopped, terminated)
+        rewards, shape = _as_rewards(rewards, phi)
         as_flags("truncated", truncated, len(rewards))  # such a row bootstraps like any other
-        columns = steps.phi, steps.next_phi, self.gamma * steps.goes_on, rewards
-        return self._learn(columns, _as_labels(option, len(rewards)), shape, afresh)
+        columns = phi, next_phi, self.gamma * goes_on, rewards
+        return self._learn(columns, _as_labels(option, len(rewards)), shape)
+
+    fit = _afresh(partial_fit)
 
 
 class RewardLearner(Learner):
     """Predicts the reward of one step."""
 
-    def fit(self, phi: Any, rewards: Any, option: Any = None) -> Self:
-        """Learn afresh from ``phi`` (rows, n) and ``rewards`` of shape (rows,) or (rows, k)."""
-        return self._fit(as_matrix("phi", phi), rewards, option, True)
-
     def partial_fit(self, phi: Any, rewards: Any, option: Any = None) -> Self:
-        """Like ``fit``, but carry on from the rows so far."""
-        return self._fit(as_matrix("phi", phi), rewards, option, False)
+        """Learn from ``phi`` (rows, n) and ``rewards`` of shape (rows,) or (rows, k).
 
-    def _fit(self, phi: Matrix, rewards: Any, option: Any, afresh: bool) -> Self:
+        ``fit`` starts afresh, and ``partial_fit`` carries on from the rows so far.
+        """
+        phi = as_matrix("phi", phi)
         rewards, shape = _as_rewards(rewards, phi)
-        return self._learn((phi, rewards), _as_labels(option, len(rewards)), shape, afresh)
+        return self._learn((phi, rewards), _as_labels(option, len(rewards)), shape)
+
+    fit = _afresh(partial_fit)

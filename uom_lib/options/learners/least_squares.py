@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from uom_lib.checks import Floats, Matrix, frozen
-from uom_lib.options.learners.base import Fit, LOEMLearner, RewardLearner, Steps, UOMLearner
+from uom_lib.options.learners.base import Fit, LOEMLearner, RewardLearner, UOMLearner
 from uom_lib.options.least_squares import Origin, least_squares_sums, sum_of_outer_products
 from uom_lib.options.models import OptionModel, model_from_sums
 from uom_lib.solvers import dense
@@ -58,12 +58,11 @@ class LeastSquaresUOM(UOMLearner):
     (array([1. , 0.9, 0. ]), array([0.  , 0.  , 0.81]), array([False, False,  True]))
     """
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        phi, next_phi, stopped, goes_on = columns
-        steps = Steps._make([*_centred(fit, phi, next_phi), stopped, goes_on])
-        _accumulate(fit, "steps", *least_squares_sums(*steps, self.gamma))
+    def _update(self, fit: Fit, phi: Matrix, next_phi: Matrix, stopped: Any, goes_on: Any) -> None:
+        phi, next_phi = _centred(fit, phi, next_phi)
+        _accumulate(fit, "steps", *least_squares_sums(phi, next_phi, stopped, goes_on, self.gamma))
         if self.transient == "run":
-            first, last, discounts = self._finished_runs(fit, steps)
+            first, last, discounts = self._finished_runs(fit, phi, next_phi, stopped, goes_on)
             starts = sum_of_outer_products(first, first)
             _accumulate(fit, "runs", starts, sum_of_outer_products(first, last, discounts))
 
@@ -89,22 +88,21 @@ class LeastSquaresLOEM(LOEMLearner):
     array([ 9., 10.,  0.])
     """
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        phi, next_phi, discounts, rewards = columns
+    def _update(self, fit: Fit, phi: Matrix, next_phi: Matrix, discounts: Any, r: Floats) -> None:
         phi, next_phi = _centred(fit, phi, next_phi)
         C = sum_of_outer_products(phi, phi)
         A = C - sum_of_outer_products(phi, next_phi, discounts)
-        _accumulate(fit, "steps", A, C, phi.T @ rewards)
+        _accumulate(fit, "steps", A, C, phi.T @ r)
 
     def _model(self, fit: Fit) -> Floats:
         return _weights(fit, self._shape)
 
 
 class _LeastSquaresReward(RewardLearner):
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        (phi,), rewards = _centred(fit, columns[0]), columns[1]
+    def _update(self, fit: Fit, phi: Matrix, r: Floats) -> None:
+        (phi,) = _centred(fit, phi)
         C = sum_of_outer_products(phi, phi)
-        _accumulate(fit, "steps", C, C, phi.T @ rewards)
+        _accumulate(fit, "steps", C, C, phi.T @ r)
 
     def _model(self, fit: Fit) -> Floats:
         return _weights(fit, self._shape).copy()

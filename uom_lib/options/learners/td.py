@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from uom_lib.checks import Floats, Ints, Matrix, as_floats, as_number, frozen
-from uom_lib.options.learners.base import Fit, LOEMLearner, RewardLearner, Steps, UOMLearner
+from uom_lib.options.learners.base import Fit, LOEMLearner, RewardLearner, UOMLearner
 from uom_lib.options.models import OptionModel
 from uom_lib.options.rules import learn_b, learn_f, learn_M_by_runs, learn_M_by_steps, learn_U
 from uom_lib.solvers import csr_parts
@@ -32,12 +32,13 @@ class Weights:
         if not phi.shape[0]:
             return
         phi = sparse.csr_array(phi)
-        sizes, errors = self._step_sizes(step_size, phi), np.empty(phi.shape[0])
+        squares = phi.power(2) @ np.ones(phi.shape[1])
+        sizes, errors = self._step_sizes(step_size, squares), np.empty(len(squares))
         rule(self.values, csr_parts(phi), *more, sizes, errors)
         self.largest_signal = max(self.largest_signal, signal.max(), -signal.min())
         horizon = min(self.horizon, self.n_updates + len(sizes))
         limit = DIVERGED * self.largest_signal * horizon * self.values.shape[1] ** 0.5
-        changes = np.sqrt(errors) * np.maximum(1, sizes * self._squares(phi))
+        changes = np.sqrt(errors) * np.maximum(1, sizes * squares)
         if (diverged := ~(np.isfinite(changes) & (changes <= limit))).any():
             t = diverged.argmax()
             raise ValueError(
@@ -48,14 +49,11 @@ class Weights:
         self.updated[phi.indices[phi.data != 0]] = True
         self.tabular = self.tabular and (phi != 0).sum(axis=1).max() <= 1
 
-    @staticmethod
-    def _squares(phi: sparse.csr_array) -> Floats:
-        return phi.power(2) @ np.ones(phi.shape[1])
-
-    def _step_sizes(self, step_size: StepSize, phi: sparse.csr_array) -> Floats:
-        counts = self.n_updates + np.arange(phi.shape[0])
+    def _step_sizes(self, step_size: StepSize, squares: Floats) -> Floats:
+        """The size of the next steps, whose ``|phi|²`` are ``squares``."""
+        counts = self.n_updates + np.arange(len(squares))
         if step_size is None:
-            totals = self.total_square + (squares := self._squares(phi)).cumsum()
+            totals = self.total_square + squares.cumsum()
             self.total_square = totals[-1]
             return 1 / np.maximum(10 * totals / (counts + 1), squares).clip(1e-300)
         try:
@@ -113,8 +111,7 @@ class TDUOM(UOMLearner):
         super().__init__(gamma, transient)
         self.step_size = _as_step_size(step_size)
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        phi, next_phi, stopped, goes_on = steps = Steps(*columns)
+    def _update(self, fit: Fit, phi: Matrix, next_phi: Matrix, stopped: Any, goes_on: Any) -> None:
         if not fit:
             n = phi.shape[1]
             fit.update(U=Weights(n, n, self.gamma), M=Weights(n, n, self.gamma))
@@ -124,7 +121,7 @@ class TDUOM(UOMLearner):
             discounts = self.gamma * (stopped | goes_on)
             fit["M"].learn(learn_M_by_steps, size, next_phi, phi, following, discounts, stopped)
         else:
-            first, last, discounts = self._finished_runs(fit, steps)
+            first, last, discounts = self._finished_runs(fit, phi, next_phi, stopped, goes_on)
             fit["M"].learn(learn_M_by_runs, size, last, first, csr_parts(last), discounts)
 
     def _model(self, fit: Fit) -> OptionModel:
@@ -155,8 +152,7 @@ class TDLOEM(LOEMLearner):
         super().__init__(gamma)
         self.step_size = _as_step_size(step_size)
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        phi, next_phi, discounts, r = columns
+    def _update(self, fit: Fit, phi: Matrix, next_phi: Matrix, discounts: Any, r: Floats) -> None:
         b = fit.setdefault("b", Weights(phi.shape[1], r.shape[1], self.gamma))
         b.learn(learn_b, self.step_size, r, phi, csr_parts(next_phi), discounts, r.copy())
 
@@ -185,8 +181,7 @@ class LMSReward(RewardLearner):
         super().__init__()
         self.step_size = _as_step_size(step_size)
 
-    def _update(self, fit: Fit, *columns: Any) -> None:
-        phi, r = columns
+    def _update(self, fit: Fit, phi: Matrix, r: Floats) -> None:
         f = fit.setdefault("f", Weights(phi.shape[1], r.shape[1], gamma=0))
         f.learn(learn_f, self.step_size, r, phi, r.copy())
 
