@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import uom_lib as ul
 from uom_lib.compiling import compiled
 from uom_lib.domains import MountainCar, MultiValley, Rooms
-from uom_lib.experience.stepping import Stepper, reset, step
+from uom_lib.experience.domain import reset, step
+from uom_lib.experience.stepping import Stepper
 
 DOMAINS = [
     MountainCar(max_steps=50),
@@ -24,14 +25,14 @@ DOMAINS = [
 
 
 @compiled
-def trace(world, observation, actions):
+def trace(world, actions):
     rows = np.zeros((len(actions), 6))
-    task = reset(world, observation)
+    task = reset(world)
     for i in range(len(actions)):
-        reward, terminated, truncated, at_goal = step(world, actions[i], observation)
-        rows[i] = [task, reward, terminated, truncated, at_goal, observation[0]]
+        reward, terminated, truncated, at_goal = step(world, actions[i])
+        rows[i] = [task, reward, terminated, truncated, at_goal, world.state[0]]
         if terminated or truncated:
-            task = reset(world, observation)
+            task = reset(world)
     return rows
 
 
@@ -49,7 +50,7 @@ def test_compiled_and_interpreted_loops_agree(env, rng):
     for version, is_compiled in [(env, True), (gym.Wrapper(env), False)]:
         stepper = Stepper(version, seed=3)
         assert (stepper.is_compiled, stepper.max_steps) == (is_compiled, 50)
-        results.append(stepper.run(trace, np.empty(stepper.dim), actions))
+        results.append(stepper.run(trace, actions))
     assert_array_equal(*results)
     assert_array_equal(*(ul.collect(e, 450, seed=0).states for e in (env, gym.Wrapper(env))))
 
@@ -120,7 +121,7 @@ def test_multi_valley_follows_its_equations():
 def test_multi_valley_tasks(rng):
     env = MultiValley()
     stepper = Stepper(env, seed=0)
-    rows = stepper.run(trace, np.empty(stepper.dim), rng.integers(4, size=60_000).repeat(10))
+    rows = stepper.run(trace, rng.integers(4, size=60_000).repeat(10))
     tasks = env.task_valleys[rows[:, 0].astype(int)]
     ends = np.flatnonzero(rows[:-1, 2])
     assert set(rows[ends, 0]) == set(range(12))
@@ -211,10 +212,8 @@ for i in range(300):
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.001 + i / 300_000, 1)
         for_ever()
-    except (KeyboardInterrupt, RuntimeError) as error:
+    except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        # If Ctrl-C lands inside the locks of Python's threading, they complain as it unwinds.
-        assert KeyboardInterrupt in (type(error), type(error.__context__))
 """
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from uom_lib.checks import Flags, Floats, Ints, as_number, frozen
 from uom_lib.compiling import compiled
@@ -141,18 +142,13 @@ class Rooms(Domain):
         Rooms are what is left connected without the doorways, which are cells between two facing
         walls. A doorway counts as part of the nearest room.
         """
-        return self._for_each(states, self._room)
-
-    def _room(self, states: Floats) -> Ints:
-        from scipy import ndimage
-
         solid = np.pad(self.walls, 1, constant_values=True)
         doorways = solid[:-2, 1:-1] & solid[2:, 1:-1] | solid[1:-1, :-2] & solid[1:-1, 2:]
         rooms, _ = ndimage.label(~self.walls & ~doorways)
         _, nearest = ndimage.distance_transform_edt(rooms == 0, return_indices=True)
         rooms = np.where(self.walls, -1, np.maximum(rooms[tuple(nearest)] - 1, 0))
-        cells = np.clip(np.floor(states), -1, self.walls.shape) + 1
+        cells = np.clip(np.floor(self._as_states(states)), -1, self.walls.shape) + 1
         return np.pad(rooms.astype(np.int64), 1, constant_values=-1)[tuple(cells.astype(int).T)]
 
     def _allows(self, states: Floats) -> Any:
-        return self._room(states) >= 0
+        return self.room(states) >= 0

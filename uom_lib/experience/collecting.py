@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from uom_lib.checks import Flags, Floats, Seed, as_count, as_generator, as_number, frozen
 from uom_lib.compiling import compiled, progress
+from uom_lib.experience.domain import TASK, World, reset, tick
 from uom_lib.experience.spaces import action_labels, as_action, flatten, state_size
-from uom_lib.experience.stepping import Stepper, reset, seed_actions, seeded_reset, step
+from uom_lib.experience.stepping import Stepper, seed_actions, seeded_reset
 from uom_lib.experience.transitions import Transitions
 
 MAX_NUMBERS = 10**9
@@ -132,27 +133,30 @@ def _record_one(env: Any, n_steps: int, policy: Any, hold: float, rng: Any) -> T
     def choose() -> Any:
         return as_action(policy(stepper.raw_observation), stepper.action_space)
 
-    state, piece = np.empty(stepper.dim), 1_000_000 if stepper.is_compiled else 200
+    piece = 1_000_000 if stepper.is_compiled else 200
     with progress("Collecting", n_steps, unit="step") as bar:
         for first in range(0, n_steps, piece):
             last = min(first + piece, n_steps)
-            stepper.run(_walk, state, None if policy is None else choose, first, last, out)
+            stepper.run(_walk, None if policy is None else choose, first, last, out)
             bar.update(last - first)
     return out.finish(stepper.action_labels, stepper.has_rewards)
 
 
 @compiled
-def _walk(world: Any, state: Floats, choose: Any, first: int, last: int, out: Columns) -> None:
+def _walk(world: World, choose: Any, first: int, last: int, out: Columns) -> None:
     """Fill some rows. Without ``choose``, their actions are there already."""
+    state, settings, _, clock, rng, move, _ = world
     states, actions, next_states, rewards, terminated, truncated = out
     for row in range(first, last):
         if row == 0 or terminated[row - 1] or truncated[row - 1]:
-            reset(world, state)
+            reset(world)
         if choose is not None:
             actions[row] = choose()
         for axis in range(len(state)):
             states[row, axis] = state[axis]
-        rewards[row], terminated[row], truncated[row], _ = step(world, actions[row], state)
+        # This is ``step``, spelled out: unpacking the world each time costs more than the physics.
+        rewards[row], terminated[row], _ = move(state, actions[row], clock[TASK], settings, rng)
+        truncated[row] = tick(clock)
         for axis in range(len(state)):
             next_states[row, axis] = state[axis]
 
@@ -162,12 +166,13 @@ def _record_many(env: Any, n_steps: int, policy: Any, hold: float, rng: Any) -> 
     out = Columns.empty(n_steps, state_size(env.single_observation_space), env.single_action_space)
     streams, filled, has_rewards = np.empty(n_steps, np.min_scalar_type(env.num_envs)), 0, True
     with progress("Collecting", n_steps, unit="step") as bar:
-        for moving, tick in _vector_ticks(env, n_steps, policy, hold, rng):
+        for moving, batch in _vector_steps(env, n_steps, policy, hold, rng):
             taken = moving[: n_steps - filled]
             rows = slice(filled, filled := filled + len(taken))
             streams[rows] = taken
-            has_rewards &= tick.rewards.shape[1] == 1
-            for column, values in zip(out, tick._replace(rewards=tick.rewards[:, 0]), strict=True):
+            has_rewards &= batch.rewards.shape[1] == 1
+            batch = batch._replace(rewards=batch.rewards[:, 0])
+            for column, values in zip(out, batch, strict=True):
                 column[rows] = np.take(values, taken, axis=0)
             bar.update(len(taken))
             if filled == n_steps:
@@ -181,18 +186,18 @@ def _record_many(env: Any, n_steps: int, policy: Any, hold: float, rng: Any) -> 
     return out.finish(labels, has_rewards)
 
 
-def _vector_ticks(env: Any, n_steps: int, policy: Any, hold: float, rng: Any) -> Iterator[Any]:
+def _vector_steps(env: Any, n_steps: int, policy: Any, hold: float, rng: Any) -> Iterator[Any]:
     """For each call of ``step``: the environments that really moved, and a row for every one."""
     # In older Gymnasium, vector environments share their metadata, so the attribute is safer.
     declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
     width, space = env.num_envs, env.single_action_space
     observations, _ = seeded_reset(env, seed_actions(space, rng))
-    n_ticks = 2 * (n_steps // width + 1)  # at worst every other tick is spent on a reset
-    drawn = random_actions(space, width * n_ticks, hold, rng).reshape(width, n_ticks, *space.shape)
+    n_calls = 2 * (n_steps // width + 1)  # at worst every other call is spent on a reset
+    drawn = random_actions(space, width * n_calls, hold, rng).reshape(width, n_calls, *space.shape)
     moving = np.arange(width)
-    for tick in range(n_ticks):
-        states, actions = flatten(observations, width), drawn[:, tick].copy()
+    for call in range(n_calls):
+        states, actions = flatten(observations, width), drawn[:, call].copy()
         if policy is not None:
             each = list(iterate(env.observation_space, observations))
             for i in moving:

@@ -1,48 +1,66 @@
 """The base of the library's worlds, whose dynamics serve Gymnasium and compiled loops alike."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numba import typeof, types
+from numba.extending import register_jitable
 
-from uom_lib.checks import Floats, as_count, as_states
+from uom_lib.checks import Floats, Ints, as_count, as_states
 
-_ELAPSED, _LIMIT, _TASK, _EPISODES = range(4)  # the entries of a domain's clock
+ELAPSED, LIMIT, TASK, EPISODES = range(4)  # the entries of a world's clock
 
-# A world is the tuple (state, settings, starts, clock, rng, move, begin). Its two kernels are
-# typed by their signatures alone, so that one compiled loop serves every domain.
+
+class World(NamedTuple):
+    """An environment as a loop sees it. :class:`Domain` describes ``move`` and ``begin``."""
+
+    state: Floats
+    settings: Floats
+    starts: Floats
+    clock: Ints
+    rng: Any
+    move: Any
+    begin: Any
+
+
+# The two kernels are typed by their signatures alone, so one compiled loop serves every domain.
 _VECTOR, _FLAG, _INT = types.float64[::1], types.boolean, types.int64
 _RNG = typeof(np.random.default_rng(0))
 _MOVE = types.Tuple((types.float64, _FLAG, _FLAG))(_VECTOR, _INT, _INT, _VECTOR, _RNG)
-_BEGIN = _INT(_VECTOR, _FLAG, _VECTOR, _RNG)
-_KERNELS = types.FunctionType(_MOVE), types.FunctionType(_BEGIN)
-WORLD_TYPE = types.Tuple((_VECTOR, _VECTOR, types.float64[:, ::1], _INT[::1], _RNG, *_KERNELS))
+_KERNELS = map(types.FunctionType, (_MOVE, _INT(_VECTOR, _FLAG, _VECTOR, _RNG)))
+_FIELDS = _VECTOR, _VECTOR, types.float64[:, ::1], _INT[::1], _RNG, *_KERNELS
+WORLD_TYPE = types.NamedTuple(_FIELDS, World)
 
 
-def step_world(world: Any, action: int, observation: Floats) -> tuple[float, bool, bool, bool]:
-    """Move, write the new state, and return the reward, terminated, truncated and at_goal."""
-    state, settings, _, clock, rng, move, _ = world
-    reward, terminated, at_goal = move(state, action, clock[_TASK], settings, rng)
-    for axis in range(len(state)):
-        observation[axis] = state[axis]
-    clock[_ELAPSED] += 1
-    return reward, terminated, clock[_ELAPSED] >= clock[_LIMIT], at_goal
-
-
-def reset_world(world: Any, observation: Floats) -> int:
-    """Begin an episode, write its first state, and return its task."""
+@register_jitable
+def reset(world: World) -> int:
+    """Begin an episode in ``world.state``, and return its task, counted from 0."""
     state, settings, starts, clock, rng, _, begin = world
-    if len(starts):
-        for axis in range(len(state)):
-            state[axis] = starts[clock[_EPISODES] % len(starts), axis]
-    clock[_TASK] = begin(state, len(starts) > 0, settings, rng)
-    for axis in range(len(state)):
-        observation[axis] = state[axis]
-    clock[_ELAPSED] = 0
-    clock[_EPISODES] += 1
-    return clock[_TASK]
+    for axis in range(len(state) if len(starts) else 0):
+        state[axis] = starts[clock[EPISODES] % len(starts), axis]
+    clock[TASK], clock[ELAPSED] = begin(state, len(starts) > 0, settings, rng), 0
+    clock[EPISODES] += 1
+    return clock[TASK]
+
+
+@register_jitable(forceinline=True)
+def step(world: World, action: Any) -> tuple[float, bool, bool, bool]:
+    """Move ``world.state``, and return the reward, terminated, truncated and at_goal.
+
+    The last says that the new state would end *some* task. With one task it equals terminated.
+    """
+    state, settings, _, clock, rng, move, _ = world
+    reward, terminated, at_goal = move(state, action, clock[TASK], settings, rng)
+    return reward, terminated, tick(clock), at_goal
+
+
+@register_jitable(forceinline=True)
+def tick(clock: Ints) -> bool:
+    """Count a move, and tell whether the episode's time is up."""
+    clock[ELAPSED] += 1
+    return clock[ELAPSED] >= clock[LIMIT]
 
 
 def as_python(kernel: Any) -> Any:
@@ -84,7 +102,7 @@ class Domain(gym.Env[Floats, Any]):
     @property
     def max_steps(self) -> int:
         """The time limit: an episode is truncated after this many steps."""
-        return int(self._clock[_LIMIT])
+        return int(self._clock[LIMIT])
 
     @property
     def start(self) -> Floats | None:
@@ -95,7 +113,7 @@ class Domain(gym.Env[Floats, Any]):
     def start(self, states: Any) -> None:
         dim = len(self._state)
         self._starts = np.empty((0, dim)) if states is None else self._as_starts("start", states)
-        self._clock[_EPISODES] = 0
+        self._clock[EPISODES] = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -106,8 +124,8 @@ class Domain(gym.Env[Floats, Any]):
             starts = self._as_starts("options['state']", options["state"])
         if seed is not None:
             self._seed(seed)
-        observation = np.empty_like(self._state)
-        return observation, {"task": int(reset_world(self._world(starts), observation))}
+        task = int(reset(self._world()._replace(starts=starts)))
+        return self._state.copy(), {"task": task}
 
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         """Take one action. ``info`` holds ``at_goal``: the new state would end some task."""
@@ -115,26 +133,24 @@ class Domain(gym.Env[Floats, Any]):
             raise ValueError(f"action is {action!r}; pass one of {self.action_space}.")
         if math.isnan(self._state[0]):
             raise gym.error.ResetNeeded("Call reset before the first step.")
-        observation = np.empty_like(self._state)
-        outcome = step_world(self._world(self._starts), int(action), observation)
-        reward, terminated, truncated, at_goal = outcome
-        return observation, reward, bool(terminated), bool(truncated), {"at_goal": bool(at_goal)}
+        reward, ended, cut, at_goal = step(self._world(), int(action))
+        return self._state.copy(), reward, bool(ended), bool(cut), {"at_goal": bool(at_goal)}
 
-    def _world(self, starts: Floats, interpret: bool = True) -> tuple[Any, ...]:
+    def _world(self, interpret: bool = True) -> World:
         # For a single step, handing the generator to machine code costs more than the physics.
         move, begin = self._move, self._begin
         kernels = (as_python(move), as_python(begin)) if interpret else (move, begin)
-        return self._state, self._settings, starts, self._clock, self.np_random, *kernels
+        arrays = self._state, self._settings, self._starts, self._clock
+        return World(*arrays, self.np_random, *kernels)
 
     def _seed(self, seed: int) -> None:
         super().reset(seed=seed)
         self._state[:] = np.nan
-        self._clock[_EPISODES] = 0
+        self._clock[EPISODES] = 0
 
-    def _for_each(self, states: Any, label: Any) -> Any:
-        """``label(rows)`` for states of shape (m, dim), or one label for one state, (dim,)."""
-        labels = label(as_states("states", states, len(self._state)))
-        return labels.reshape(np.shape(states)[:-1])
+    def _as_states(self, states: Any) -> Floats:
+        """Checked states, in the shape that they came in: (m, dim), or (dim,) for one."""
+        return as_states("states", states, len(self._state)).reshape(np.shape(states))
 
     def _as_starts(self, name: str, states: Any) -> Floats:
         starts = as_states(name, states, len(self._state)).copy()

@@ -1,7 +1,7 @@
 """A table of steps (s, a, s'): what graphs and skills are built from."""
 
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -133,8 +133,7 @@ class Transitions(Saveable):
             rows = np.atleast_1d(rows)
             if rows.ndim != 1 or rows.dtype.kind not in "biu":
                 raise ValueError(f"rows is {rows!r:.60}; pass a slice, a mask or some indices.")
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        arrays = {name: value for name, value in columns.items() if isinstance(value, np.ndarray)}
+        arrays = {name: x for name, x in self._arguments().items() if isinstance(x, np.ndarray)}
         chosen = {name: frozen(array[rows], copy=False) for name, array in arrays.items()}
         return replace(self, **chosen)
 
@@ -169,7 +168,10 @@ class Transitions(Saveable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickled arrays would be writeable, which costs every kernel a second compilation.
-        return _rebuild, ({field.name: getattr(self, field.name) for field in fields(self)},)
+        return partial(Transitions, **self._arguments()), ()
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def dim(self) -> int:
@@ -241,7 +243,3 @@ def check_steps(steps: Transitions, dim: int | None = None) -> int:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _rebuild(arguments: dict[str, Any]) -> Transitions:
-    return Transitions(**arguments)

@@ -1,6 +1,7 @@
 """What a skill is for, before it has a policy (Metzen 2014, section 5.3.3)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,13 +76,8 @@ class SkillPrototype:
         It is −1, plus the penalty for arriving in a third cluster. Ending the episode inside the
         source is a terminal skill's success and any other's failure.
         """
-        labels, places = np.unique(clusters, return_inverse=True)
-        table = [
-            [skill_reward(*as_numbers(self), int(label), ended) for ended in (False, True)]
-            for label in labels
-        ]
-        ended = np.asarray(terminated, bool).astype(int)
-        return np.reshape(table, (-1, 2))[places.reshape(np.shape(clusters)), ended]
+        reward = np.vectorize(partial(skill_reward, *as_numbers(self)), otypes=[float])
+        return reward(clusters, np.asarray(terminated, bool))
 
 
 def as_numbers(skill: SkillPrototype) -> tuple[int, int, float]:
