@@ -1,10 +1,13 @@
 """Force-based iterative graph estimation: Algorithm 5.1 of Metzen (2014)."""
 
+from functools import partial
+from operator import call
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from uom_lib.checks import Floats, Ints, Seed, as_count, as_floats, as_number, as_states
-from uom_lib.compiling import compiled, progress
+from uom_lib.compiling import compiled, on_threads, progress
 from uom_lib.experience.transitions import Transitions, check_steps
 from uom_lib.graphs.cells import Cells
 from uom_lib.graphs.graph import Graph, connect
@@ -109,12 +112,14 @@ def fige(
     if start is None:
         start = cells.spread(250 if n_nodes is None else n_nodes, seed)
 
+    s, s_next = steps.states, steps.next_states
     history = np.tile(start, (n_iter + 1, 1, 1))
     f_s, f_g = np.zeros((2, n_iter, *start.shape))
     for i, alpha in enumerate(progress("FIGE", iterable=np.broadcast_to(sizes, n_iter))):
         nodes = history[i]
         cell, next_cell = cells.assign(nodes)
-        sample_force(nodes, steps.states, cell, f_s[i])
-        consistency_force(nodes, steps.states, steps.next_states, cell, next_cell, f_g[i])
+        find_f_s = partial(sample_force, nodes, s, cell, f_s[i])
+        find_f_g = partial(consistency_force, nodes, s, s_next, cell, next_cell, f_g[i])
+        on_threads(call, [find_f_s, find_f_g])
         history[i + 1] = nodes + alpha * ((1 - consistency) * f_s[i] + consistency * f_g[i])
     return connect(history[-1], cells, history=history, sample_forces=f_s, consistency_forces=f_g)

@@ -16,16 +16,24 @@ NEGLIGIBLE = 36.0  # nats below the largest term: exp(−36) is the precision of
 
 
 @compiled
-def _log_terms(block: Floats, centres: Floats, near: Ints, out: Floats, largest: Floats) -> None:
-    """Write the log of each point's largest term, and of each term over that, (near, points)."""
+def _log_terms(
+    block: Floats, box: Floats, centres: Floats, found: Ints, out: Floats, largest: Floats
+) -> int:
+    """List in ``found``, and count, the centres that matter to a block.
+
+    ``largest`` gets the log of each point's largest term, and ``out`` that of each term over it.
+    """
+    near = candidates(box, centres, NEGLIGIBLE)
     largest[:] = -np.inf
-    for k in range(len(near)):
-        squared_distances(block, centres[:, near[k]], out[k])
+    for k, centre in enumerate(near):
+        found[k] = centre
+        squared_distances(block, centres[:, centre], out[k])
         for p in range(len(largest)):
             largest[p] = max(largest[p], -out[k, p])
     for k in range(len(near)):
         for p in range(len(largest)):
             out[k, p] = max(-out[k, p] - largest[p], -100.0)  # exp is slow where it underflows
+    return len(near)
 
 
 class KernelSums:
@@ -64,10 +72,9 @@ class KernelSums:
     ) -> Iterator[tuple[int, Ints, Floats, Floats]]:
         """Each block, the components that matter, their terms over the largest, and its log."""
         centres = np.vstack([means.T, np.sqrt(-np.log(weights.clip(1e-300, 1)))]).copy()
-        n_blocks, size = self.blocks.rows.shape
-        found, buffer = np.empty(len(means), np.int64), np.empty((len(means), size))
+        blocks, (n_blocks, size) = self.blocks, self.blocks.rows.shape
+        found, logs = np.empty(len(means), np.int64), np.empty((len(means), size))
+        largest = np.empty(size)
         for b in range(n_blocks)[piece]:
-            near = found[: candidates(self.blocks.boxes[b], centres, NEGLIGIBLE, found)]
-            terms, largest = buffer[: len(near)], np.empty(size)
-            _log_terms(self.blocks.columns[b], centres, near, terms, largest)
-            yield b, near, np.exp(terms, out=terms), largest
+            k = _log_terms(blocks.columns[b], blocks.boxes[b], centres, found, logs, largest)
+            yield b, found[:k], np.exp(logs[:k], out=logs[:k]), largest

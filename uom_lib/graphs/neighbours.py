@@ -2,11 +2,13 @@
 
 One state is compared with every node. Many states are first cut into blocks of near neighbours,
 since they outnumber the nodes and stay put while nodes move. A block's bounding box rules out all
-but a few nodes (Kanungo et al. 2002), and only those are compared with its states.
+but a few nodes (Kanungo et al. 2002), and only those are compared with its states. The box around
+a group of blocks has ruled out most nodes before that.
 
 Kernels take sets of points as *columns*, (dim, n), so that the compiler vectorises their loops.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from uom_lib.compiling import compiled, inlined, on_threads
 
 BLOCK_SIZE = 128  # at most; a multiple of SAMPLE
 SAMPLE = 16  # the points of a block that tell which axis is its longest
+BLOCKS_PER_GROUP = 32
 BLOCKS_PER_PIECE = 256  # one thread's work between two chances for Ctrl-C
 
 
@@ -51,8 +54,8 @@ def _bits(number: float) -> Any:
 
 
 @compiled
-def candidates(box: Floats, nodes: Floats, slack: float, out: Ints) -> int:
-    """List in ``out``, and count, the nodes that may be nearest somewhere in a box (low, high).
+def candidates(box: Floats, nodes: Floats, slack: float) -> Ints:
+    """For other kernels: the nodes that may be nearest somewhere in a box (low, high).
 
     A node is ruled out if, even in the corner that favours it most, its squared distance exceeds
     that of the node nearest to the box's centre by more than ``slack``.
@@ -67,22 +70,22 @@ def candidates(box: Floats, nodes: Floats, slack: float, out: Ints) -> int:
         x = nodes[axis, rival]
         for j in range(len(squares)):
             squares[j] -= width * abs(nodes[axis, j] - x)
-    count = 0
-    for j in range(len(squares)):
-        if not squares[j] > bound:
-            out[count] = j
-            count += 1
-    return count
+    return np.flatnonzero(~(squares > bound))  # a distance that overflows rules out nothing
 
 
 @compiled
-def _label_blocks(blocks: Floats, boxes: Floats, nodes: Floats, labels: Ints) -> None:
-    near = np.empty(nodes.shape[1], np.int64)
+def _label_blocks(
+    blocks: Floats, boxes: Floats, group_boxes: Floats, nodes: Floats, labels: Ints
+) -> None:
     least, squares = np.empty(blocks.shape[2]), np.empty(blocks.shape[2])
     for b in range(len(blocks)):
+        if b % BLOCKS_PER_GROUP == 0:
+            near = candidates(group_boxes[b // BLOCKS_PER_GROUP], nodes, 0.0)
+            near_nodes = np.ascontiguousarray(nodes[:, near])
         block, best = blocks[b], labels[b]
         least[:] = np.inf
-        for node in near[: candidates(boxes[b], nodes, 0.0, near)]:
+        for k in candidates(boxes[b], near_nodes, 0.0):
+            node = near[k]
             squared_distances(block, nodes[:, node], squares)
             for p in range(len(best)):
                 best[p] = node if squares[p] < least[p] else best[p]
@@ -90,29 +93,36 @@ def _label_blocks(blocks: Floats, boxes: Floats, nodes: Floats, labels: Ints) ->
 
 
 @compiled
-def _close_gaps(blocks: Floats, boxes: Floats, node: Floats, gaps: Floats, widest: Floats) -> None:
-    """For a new node, lower each point's squared gap to the nodes, and each block's widest."""
-    squares = np.empty(blocks.shape[2])
+def _close_gaps(blocks: Floats, sides: Floats, node: Floats, gaps: Floats, widest: Floats) -> None:
+    """For a new node, lower each point's squared gap to the nodes, and each block's widest.
+
+    ``sides`` holds the boxes as columns. A block whose box is beyond its widest gap is skipped.
+    """
+    squares, to_box = np.empty(blocks.shape[2]), np.zeros(len(blocks))
+    for axis, x in enumerate(node):
+        for b in range(len(blocks)):
+            to_box[b] += max(sides[0, axis, b] - x, x - sides[1, axis, b], 0.0) ** 2
     for b in range(len(blocks)):
-        to_box = 0.0
-        for axis in range(len(node)):
-            to_box += max(boxes[b, 0, axis] - node[axis], node[axis] - boxes[b, 1, axis], 0.0) ** 2
-        if to_box < widest[b]:
+        if to_box[b] < widest[b]:
             squared_distances(blocks[b], node, squares)
+            largest = _bits(0.0)
             for p in range(len(squares)):
                 gaps[b, p] = min(gaps[b, p], squares[p])
-            widest[b] = gaps[b].max()
+                largest = max(largest, _bits(gaps[b, p]))
+            widest[b] = np.int64(largest).view(np.float64)
 
 
-def _halve(points: Floats, runs: Ints, times: int) -> Ints:
+def _boxes(points: Floats, axis: int) -> Floats:
+    return np.stack([points.min(axis), points.max(axis)], axis=1)
+
+
+def _halve(points: Floats, runs: Ints) -> Ints:
     """Split each run of rows at the median of its longest axis, as a k-d tree does."""
-    for _ in range(times):
-        length = runs.shape[1]
-        axes = np.ptp(points.take(runs.T[:: length // SAMPLE], axis=0), axis=0).argmax(axis=1)
-        order = points.take(runs * points.shape[1] + axes[:, None]).argpartition(length // 2)
-        order += length * np.arange(len(runs))[:, None]
-        runs = runs.take(order).reshape(-1, length // 2)
-    return runs
+    length = runs.shape[1]
+    axes = np.ptp(points.take(runs.T[:: length // SAMPLE], axis=0), axis=0).argmax(axis=1)
+    order = points.take(runs * points.shape[1] + axes[:, None]).argpartition(length // 2)
+    order += length * np.arange(len(runs))[:, None]
+    return runs.take(order).reshape(-1, length // 2)
 
 
 class Blocks:
@@ -130,17 +140,14 @@ class Blocks:
         self.n = len(points)
         depth = ((self.n - 1) // BLOCK_SIZE).bit_length()
         padded = np.vstack([points, points[np.arange(-self.n % (SAMPLE << depth)) % self.n]])
-        # The first halvings give a run for each piece, and threads do the rest.
-        piece_depth = min(depth, BLOCKS_PER_PIECE.bit_length() - 1)
-        runs = _halve(padded, np.arange(len(padded))[None], depth - piece_depth)
-
-        def arrange(run: Ints) -> tuple[Ints, Floats, Floats]:
-            rows = _halve(padded, run[None], piece_depth)
-            columns = padded.take(rows, axis=0).swapaxes(1, 2).copy()
-            return rows, columns, np.stack([columns.min(axis=2), columns.max(axis=2)], axis=1)
-
-        parts = zip(*on_threads(arrange, runs), strict=True)
-        self.rows, self.columns, self.boxes = map(np.concatenate, parts)
+        rows = np.arange(len(padded))[None]
+        for _ in range(depth):
+            shares = np.split(rows, min(len(rows), max(1, 2**depth // BLOCKS_PER_PIECE)))
+            rows = np.vstack(on_threads(partial(_halve, padded), shares))
+        self.rows, self.columns = rows, padded.take(rows, axis=0).swapaxes(1, 2).copy()
+        self.boxes = _boxes(self.columns, axis=2)
+        corners = self.boxes.reshape(-1, 2 * min(len(rows), BLOCKS_PER_GROUP), points.shape[1])
+        self._group_boxes = _boxes(corners, axis=1)
         self._places = np.empty(len(padded), np.int64)
         self._places[self.rows.ravel()] = np.arange(len(padded))
 
@@ -154,7 +161,8 @@ class Blocks:
         columns, labels = nodes.T.copy(), np.zeros(self.rows.shape, np.uint32)
 
         def label(piece: slice) -> None:
-            _label_blocks(self.columns[piece], self.boxes[piece], columns, labels[piece])
+            groups = self._group_boxes[piece.start // BLOCKS_PER_GROUP :]
+            _label_blocks(self.columns[piece], self.boxes[piece], groups, columns, labels[piece])
 
         on_threads(label, self.pieces())
         return labels.take(self._places[: self.n]).astype(dtype, copy=False)
@@ -163,11 +171,12 @@ class Blocks:
         """Rows in farthest-point order: ``count`` of them, or all distinct points if fewer."""
         gaps, widest = np.full(self.rows.shape, np.inf), np.full(len(self.rows), np.inf)
         block, place = divmod(self._places[first], self.rows.shape[1])
+        sides = self.boxes.transpose(1, 2, 0).copy()
         picks: list[int] = []
         while len(picks) < count and widest[block] > 0:
             picks.append(self.rows[block, place] % self.n)
             node = self.columns[block, :, place].copy()
-            _close_gaps(self.columns, self.boxes, node, gaps, widest)
+            _close_gaps(self.columns, sides, node, gaps, widest)
             block = widest.argmax()
             place = gaps[block].argmax()
         return np.array(picks)
