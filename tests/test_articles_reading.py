@@ -88,6 +88,7 @@ PAGE = {"meta": {"count": 3}, "results": [openalex(r) for r in PLAIN]}
 FILES = {
     "json lines": lines(PLAIN),
     "json lines, mark and gaps": "\ufeff\n" + lines(PLAIN).replace("\n", "\r\n\r\n"),
+    "json lines, carriage returns": lines(PLAIN).replace("\n", "\r"),
     "indented objects": "\n".join(json.dumps(r, indent=2) for r in PLAIN),
     "csv": table(";").to_csv(index=False),
     "csv from pandas": pd.DataFrame(PLAIN).to_csv(),
@@ -219,6 +220,18 @@ def test_ids_that_were_saved_as_decimals_resolve(write):
     frame = pd.DataFrame({"id": [1, 2], "title": ["A", "B"], "references": [None, 1]})
     for source in frame, write(frame.to_csv() + ",,,\n"):
         assert ul.read_corpus(source).citations.toarray().tolist() == [[0, 0], [1, 0]]
+
+
+def test_long_integer_ids_keep_every_digit_beside_a_null(write):
+    ids = [2**60, 2**60 + 1, 2**60 + 2]
+    references = pd.Series([[ids[1], None], None, [ids[1]]], dtype=object)
+    corpus = ul.read_corpus(write(PAPERS.assign(id=ids, references=references).to_parquet()))
+    assert corpus.citations.toarray().tolist() == [[0, 1, 0], [0, 0, 0], [0, 1, 0]]
+
+
+def test_a_reference_of_quotation_marks_is_no_article_without_a_doi():
+    corpus = ul.read_corpus(PAPERS.assign(references=[[], ["''", "z"], ["b"]]))
+    assert links(corpus) == [("c", "b")]
 
 
 def test_a_column_may_mix_lists_and_text():

@@ -382,7 +382,7 @@ def test_dones_that_hide_a_time_limit_are_refused():
     assert ul.read_transitions(log, "x", truncated=[]).terminated.sum() == 4
 
 
-@pytest.mark.parametrize("row", [",,", ", ,", ",", "x,a,run", "NA,NA,NA"])
+@pytest.mark.parametrize("row", [",,", ", ,", ",", "x,a,run", "x,a,run ", "NA,NA,NA"])
 @pytest.mark.parametrize("episode", [None, "run"])
 def test_no_step_crosses_an_empty_row(read, row, episode):
     with pytest.warns(UserWarning, match="dropped 1 of 5 rows"):

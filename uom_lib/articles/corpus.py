@@ -1,6 +1,5 @@
 """Articles, the citations between them, and their bibliographic features."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,7 +27,17 @@ COLUMNS = {
 }
 
 
-class ArticleFrame(pd.DataFrame):
+class _SavedAsText:
+    """Saves a table or a column with an apostrophe before text that would start a formula."""
+
+    def to_csv(self, *args: Any, **options: Any) -> str | None:
+        return safe_csv(ArticleFrame(self).joined(), *args, **options)
+
+    def to_excel(self, *args: Any, **options: Any) -> None:
+        spreadsheet_safe(ArticleFrame(self).joined()).to_excel(*args, **options)
+
+
+class ArticleFrame(_SavedAsText, pd.DataFrame):
     """A DataFrame whose text is never typeset as maths or run as a spreadsheet formula."""
 
     @property
@@ -51,16 +60,8 @@ class ArticleFrame(pd.DataFrame):
             frame[name] = pc.binary_join(pa.array(self[name]), glue).to_pandas().array
         return frame
 
-    def to_csv(self, *args: Any, **options: Any) -> str | None:
-        """``DataFrame.to_csv``, with an apostrophe before text that would start a formula."""
-        return safe_csv(self.joined(), *args, **options)
 
-    def to_excel(self, *args: Any, **options: Any) -> None:
-        """``DataFrame.to_excel``, with the same apostrophes."""
-        spreadsheet_safe(self.joined()).to_excel(*args, **options)
-
-
-class ArticleSeries(pd.Series):
+class ArticleSeries(_SavedAsText, pd.Series):
     """A column or row of an ``ArticleFrame``, which is saved as one."""
 
     @property
@@ -70,14 +71,6 @@ class ArticleSeries(pd.Series):
     @property
     def _constructor_expanddim(self) -> type[ArticleFrame]:
         return ArticleFrame
-
-    def to_csv(self, *args: Any, **options: Any) -> str | None:
-        """As ``ArticleFrame.to_csv``."""
-        return ArticleFrame(self.to_frame()).to_csv(*args, **options)
-
-    def to_excel(self, *args: Any, **options: Any) -> None:
-        """As ``ArticleFrame.to_excel``."""
-        self.to_frame().to_excel(*args, **options)
 
 
 def article_frame(table: pa.Table) -> ArticleFrame:
@@ -157,25 +150,6 @@ class Corpus:
     def _match(self, term: Term) -> Ints:
         return self._vocabulary[term.field].match(term.text)
 
-    def _holders(self, kind: str) -> tuple[sparse.csr_array, pa.Array]:
-        """``_informative`` for a walk, which needs some."""
-        holders, names = self._informative(kind)
-        if not len(names):
-            warnings.warn(
-                f"No article has any {kind}, so the {kind} walk follows no reference; if the "
-                f"source has them, name their column {kind}s.",
-                stacklevel=4,
-            )
-        return holders, names
-
-    def _informative(self, kind: str) -> tuple[sparse.csr_array, pa.Array]:
-        """The names of a field that say something, and the (names, articles) that have them."""
-        index = self._vocabulary[kind]
-        if isinstance(index, Names):
-            return index.holders, index.names
-        keep = index.informative()
-        return index.holders[keep], index.names.filter(keep)
-
     def common_terms(self, n_terms: int) -> list[str]:
         """The commonest terms, as queries: a fifth each of authors and venues, then title words.
 
@@ -184,7 +158,7 @@ class Corpus:
         n_terms = as_count("n_terms", n_terms)
         terms: list[str] = []
         for kind in "author", "venue", "title":
-            holders, names = self._informative(kind)
+            holders, names = self._vocabulary[kind].informative()
             share = n_terms - len(terms) if kind == "title" else n_terms // 5
             commonest = np.argsort(-np.diff(holders.indptr), kind="stable")[:share]
             terms += [str(Term(kind, name)) for name in names.take(commonest).to_pylist()]

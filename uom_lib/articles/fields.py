@@ -3,17 +3,17 @@
 import ast
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from uom_lib.articles.corpus import TEXT, TEXTS
+from uom_lib.articles.corpus import COLUMNS, TEXT, TEXTS
 from uom_lib.readers.tables import name_key
 
 FORMATS = (
@@ -56,13 +56,13 @@ FIELDS = {
 LISTS = ("authors", "keywords", "references")
 # The keys that lead from a nested object to its name.
 NAMED_BY = ("author", "source", "display_name", "raw", "name", "keyword", "raw_author_name")
-_JOINS = r"[;；|\n]"
-_WRITTEN_LIST = r"""c?[\[{(](\s*['"{].*)[]})]|\[([^][]*)\]|\{([^{}]*)\}|c?\(([^()]*)\)"""
+JOINS = re.compile(r"[;；|\n]")
+_WRITTEN_LIST = re.compile(
+    r"""c?[\[{(](\s*['"{].*)[]})]|\[([^][]*)\]|\{([^{}]*)\}|c?\(([^()]*)\)""", re.DOTALL
+)
+_YEAR = re.compile(r"(?<![-\d])[12]\d{3}(?!\d)")
 _SEQUENCES = list, tuple, set, np.ndarray
-
-
-class FormatError(ValueError):
-    """A fault at some line or record. The caller adds the name of the file."""
+_TYPES = COLUMNS | {"doi": TEXT, "references": TEXTS}
 
 
 @lru_cache(maxsize=2**12)
@@ -79,17 +79,16 @@ def field_of(name: Any) -> tuple[str, int] | None:
 
 
 def _text(value: Any) -> str:
+    """A cell as trimmed text. An object gives its name."""
     if isinstance(value, str):  # JSON can hold half a surrogate pair, and Arrow cannot
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, int):
-        return str(value)
+        return (value if value.isascii() else value.encode(errors="replace").decode()).strip()
     if isinstance(value, dict):
-        for key in NAMED_BY:
-            if value.get(key):
-                return _text(value[key])
-        return " ".join(_text(value[key]) for key in ("given", "family") if value.get(key))
+        keys = [key for key in NAMED_BY if value.get(key)][:1] or ["given", "family"]
+        return " ".join(_text(value.get(key)) for key in keys).strip()
     if isinstance(value, _SEQUENCES):
-        raise FormatError(f"has the list {value!r:.40} where one value belongs.")
+        raise ValueError(f"has the list {value!r:.40} where one value belongs.")
+    if isinstance(value, bytes):
+        return _text(value.decode())
     return "" if value is None or pd.isna(value) else str(value).removesuffix(".0")
 
 
@@ -111,122 +110,84 @@ def _authors(text: str) -> list[str]:
     return names
 
 
-def _items(cell: Any, field: str, by_commas: bool) -> list[str]:
+def _items(cell: Any, field: str, by_commas: bool) -> Iterable[Any]:
     """A cell as a list. References stay joined until the ids are known, which may hold any mark."""
-    if isinstance(cell, str) and (inner := re.fullmatch(_WRITTEN_LIST, cell, re.S)):
+    if isinstance(cell, str) and (inner := _WRITTEN_LIST.fullmatch(cell)):
         # A list as Python, NumPy, R or SQL writes it. NumPy leaves out the commas.
         cell, by_commas = inner[inner.lastindex or 0], True
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if re.match(r"""\s*['"{]""", cell):
                 cell = ast.literal_eval("[" + re.sub(r"""(?<=['"])\s+(?=['"])""", ",", cell) + "]")
     if isinstance(cell, _SEQUENCES):
-        return list(map(_reference if field == "references" else _text, cell))
-    text = _text(cell)
-    if field == "references":
+        return cell
+    if not (text := _text(cell)) or field == "references":
         return [text]
-    if by_commas and not re.search(_JOINS, text):
+    if by_commas and not JOINS.search(text):
         return _authors(text) if field == "authors" else text.split(",")
-    return re.split(_JOINS, text)
+    return JOINS.split(text)
 
 
-def _column(cells: Any, field: str, first: int) -> pa.Array:
-    """A Series or list as text, or as lists of text: at once if Arrow can, else cell by cell."""
-    kind = TEXTS if field in LISTS else TEXT
+def _column(cells: list[Any] | pd.Series, field: str, first: int) -> list[Any]:
+    """The cells as text, or as lists of text without empty items."""
     if isinstance(cells, pd.Series):
-        stored = getattr(cells.dtype, "pyarrow_dtype", None)
-        if stored and pa.types.is_nested(stored) == (field in LISTS):
-            with suppress(pa.ArrowException):
-                return pa.chunked_array(pa.array(cells)).combine_chunks().cast(kind)
-        cells = cells.tolist()
-    texts = [cell for cell in cells if isinstance(cell, str)] if field in LISTS else []
-    if not texts:  # asked for lists, Arrow would split text into letters
-        with suppress(pa.ArrowException, UnicodeError):
-            return pa.array(cells, kind, from_pandas=True)
-    by_commas = not any(re.search("[;|]", text) for text in texts)
+        in_arrow = isinstance(cells.dtype, pd.ArrowDtype)
+        cells = pa.array(cells).to_pylist() if in_arrow else cells.tolist()
+    is_list, read = field in LISTS, _reference if field == "references" else _text
+    by_commas = is_list and not any(isinstance(c, str) and (";" in c or "|" in c) for c in cells)
     values: list[Any] = []
     try:
         for cell in cells:
-            values.append(_items(cell, field, by_commas) if field in LISTS else _text(cell))
-    except FormatError as error:
-        raise FormatError(f"record {first + len(values):,} {error}") from None
-    return pa.array(values, kind)
+            if is_list:
+                values.append([*filter(None, map(read, _items(cell, field, by_commas)))])
+            else:
+                values.append(read(cell))
+    except ValueError as error:
+        raise ValueError(f"record {first + len(values):,} {error}") from None
+    return values
 
 
-def gathered(rows: Any, items: pa.Array, n_rows: int) -> pa.Array:
-    """For each row, the list of the ``items`` that belong to it."""
-    ends = np.append(0, np.bincount(rows, minlength=n_rows).cumsum())
-    return pa.ListArray.from_arrays(ends, items.take(np.argsort(rows, kind="stable")))
-
-
-def scattered(lists: pa.Array) -> tuple[Any, pa.Array]:
-    """The inverse of ``gathered``: each item's row, and the items."""
-    return pc.list_parent_indices(lists).to_numpy(), lists.flatten()
-
-
-def _trimmed(array: pa.Array) -> pa.Array:
-    """Text without outer spaces, or lists of it without empty items. Nothing is left null."""
-    if not pa.types.is_nested(array.type):
-        return pc.utf8_trim_whitespace(array).fill_null("")
-    rows, items = scattered(array)
-    keep = _filled(items := _trimmed(items))
-    return gathered(rows[keep], items.filter(keep), len(array))
-
-
-def _filled(array: pa.Array) -> Any:
-    length = pc.list_value_length if pa.types.is_nested(array.type) else pc.binary_length
-    return length(array).to_numpy() > 0
-
-
-def _years(dates: pa.Array) -> pa.Array:
-    coded = dates.dictionary_encode()
-    years = pc.extract_regex(coded.dictionary, r"(?:^|[^-\d])(?P<year>[12]\d{3})(?:\D|$)")
-    return pc.struct_field(years, 0).cast(pa.int16()).take(coded.indices)
-
-
-def _field(name: str, ranked: dict[int, list[Any]], n_rows: int, first: int) -> pa.Array:
+def _field(name: str, ranked: dict[int, list[Any]], n_rows: int, first: int) -> list[Any]:
     """One field from the columns that may hold it, by rank."""
-    best = _trimmed(pa.nulls(n_rows, TEXTS if name in LISTS else TEXT))
+    best: list[Any] = [[] if name in LISTS else ""] * n_rows
     for rank in sorted(ranked):
         # Patterns from the third on are loose. Beside a surer column, "cites" is only a count.
         if name == "references" and rank > max(1, min(ranked)):
             break
-        try:
-            arrays = [_trimmed(_column(cells, name, first)) for cells in ranked[rank]]
-        except FormatError:
-            if rank < 2:
-                raise
-            continue
-        if name in LISTS and len(arrays) > 1:
-            rows, items = zip(*map(scattered, arrays), strict=True)
-            arrays = [gathered(np.concatenate(rows), pa.concat_arrays(items), n_rows)]
-        for array in arrays:
-            best = pc.if_else(_filled(best), best, array) if _filled(best).any() else array
+        with suppress(ValueError) if rank >= 2 else nullcontext():
+            columns = [_column(cells, name, first) for cells in ranked[rank]]
+            if name in LISTS and len(columns) > 1:
+                columns = [[list(chain(*lists)) for lists in zip(*columns, strict=True)]]
+            for column in columns:
+                best = [old or new for old, new in zip(best, column, strict=True)]
     return best
 
 
-def as_table(columns: Iterable[tuple[Any, Any]], n_rows: int, first: int = 1) -> pa.Table:
+def as_table(columns: dict[Any, Any] | pd.DataFrame, n_rows: int, first: int = 1) -> pa.Table:
     """The fields of some records, numbered from ``first``. Blank records are dropped.
 
     Two more columns say whether the records had a field for references (``listed``), and one for a
     title (``titled``).
     """
-    columns = list(columns)
-    is_edge_list = any(name_key(name) in ("target", "targetid") for name, _ in columns)
+    is_edge_list = any(name_key(name) in ("target", "targetid") for name in columns)
     found: dict[str, dict[int, list[Any]]] = {name: {} for name in FIELDS}
-    for name, cells in columns:
+    for name, cells in columns.items():
         is_citing = is_edge_list and name_key(name) in ("source", "sourceid")
         if match := field_of("citing" if is_citing else name):
             found[match[0]].setdefault(match[1], []).append(cells)
-    table = {name: _field(name, found[name], n_rows, first) for name in FIELDS}
-    table["id"] = table["id"] if found["id"] else table["doi"]
-    has_id = _filled(table["id"])
-    for name, column in table.items():
-        if len(rows := np.flatnonzero(_filled(column) & ~has_id)):
-            raise FormatError(
+    found["id"] = found["id"] or found["doi"]
+    table = {}
+    for name in FIELDS:  # the id comes first
+        values = _field(name, found[name], n_rows, first)
+        if name == "id":
+            has_id = np.array(list(map(bool, values)), dtype=bool)
+        if rows := [row for row in np.flatnonzero(~has_id) if values[row]]:
+            raise ValueError(
                 f"record {first + rows[0]:,} has no id beside its {name}; give it one or remove "
                 f"it. {FORMATS}"
             )
-    table["year"] = _years(table["year"])
+        if name == "year":
+            values = [int(year[0]) if year else None for year in map(_YEAR.search, values)]
+        table[name] = pa.array(values, _TYPES[name])
     table["listed"] = np.full(n_rows, bool(found["references"]))
     table["titled"] = np.full(n_rows, bool(found["title"]))
     return pa.table(table).filter(has_id)

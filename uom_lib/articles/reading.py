@@ -4,22 +4,20 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from tqdm import tqdm
 
 from uom_lib.articles.corpus import Corpus
-from uom_lib.articles.fields import FORMATS, FormatError
+from uom_lib.articles.fields import FORMATS
 from uom_lib.articles.formats import read_stream, whole_table
 from uom_lib.articles.references import lists_ids, resolve
 from uom_lib.compiling import progress
-from uom_lib.readers.files import DAMAGED, unzipped
-from uom_lib.readers.tables import origin_of, read_table
+from uom_lib.readers.files import naming, origin_of, unzipped
+from uom_lib.readers.tables import read_table
 
 # What lies beside the data in a folder. Hidden files are passed over too.
 _NOT_DATA = re.compile(
@@ -51,40 +49,24 @@ def _parts(source: Any) -> list[Path | pd.DataFrame]:
     return [*found]
 
 
-def _read_file(path: Path, promised: list[int], bar: tqdm) -> Iterator[pa.Table]:
-    done = bar.n
-    with path.open("rb", 2**16) as file:
-        for table in read_stream(path, unzipped(file), promised):
-            bar.update(done + file.tell() - bar.n)
-            yield table
-
-
-def _read(source: Any) -> tuple[list[pa.Table], list[pa.Array], int]:
-    """The records, the ids that OpenAlex has deleted, and how many records were promised."""
-    parts = _parts(source)
-    tables: list[pa.Table] = []
-    deleted: list[pa.Array] = []
+def _read(source: Any) -> tuple[list[pa.Table], list[pd.DataFrame], int]:
+    """The records, the tables of ids that OpenAlex has deleted, and how many were promised."""
+    parts, tables, deleted = _parts(source), [], []
     promised: list[int] = []
     size = sum(part.stat().st_size for part in parts if isinstance(part, Path))
     with progress("Reading", size, unit="B", unit_scale=True) as bar:
         for part in parts:
-            try:
+            with naming(part, FORMATS):
                 if isinstance(part, pd.DataFrame):
                     tables.append(whole_table(part))
                 elif part.name.startswith("deleted_ids.csv"):
-                    log = read_table(part, lambda name: name in ("work_id", "id"))
-                    deleted += [pa.array(column) for _, column in log.items()]
+                    deleted.append(read_table(part, lambda name: name in ("work_id", "id")))
                 else:
-                    tables += _read_file(part, promised, bar)
-            except FormatError as error:
-                raise ValueError(f"In {origin_of(part)}, {error}") from None
-            except UnicodeDecodeError:
-                raise ValueError(f"{part} is not UTF-8 text; save it as that. {FORMATS}") from None
-            except DAMAGED as error:
-                raise ValueError(
-                    f"{part} is cut off or damaged, after {sum(map(len, tables)):,} or more good "
-                    f"records ({error}); download it again."
-                ) from None
+                    with part.open("rb", 2**16) as file:
+                        done = bar.n
+                        for table in read_stream(part, unzipped(file), promised):
+                            tables.append(table)
+                            bar.update(done + file.tell() - bar.n)
     return tables, deleted, sum(promised)
 
 

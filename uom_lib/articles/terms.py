@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from uom_lib.checks import Flags, Ints
+from uom_lib.checks import Ints
 
 MAX_QUERY = 10_000
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
@@ -119,11 +119,12 @@ class Words:
         found = sorted((_row(self.holders, self._rows[word]) for word in text.split()), key=len)
         return reduce(lambda few, many: few[np.isin(few, many)], found)
 
-    def informative(self) -> Flags:
-        """Which words are neither English stop words nor single characters."""
+    def informative(self) -> tuple[sparse.csr_array, pa.Array]:
+        """``holders`` and ``names``, less English stop words and single characters."""
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-        return np.array([len(w) > 1 and w not in ENGLISH_STOP_WORDS for w in self._rows], bool)
+        keep = np.array([len(w) > 1 and w not in ENGLISH_STOP_WORDS for w in self._rows], bool)
+        return self.holders[keep], self.names.filter(keep)
 
     def near(self, text: str) -> list[str]:
         """Up to three known words like an unknown word of ``text``, or else its own."""
@@ -141,6 +142,10 @@ class Names:
         self._words = Words(self.names)
         self._surnames = surnames
         self.near = self._words.near
+
+    def informative(self) -> tuple[sparse.csr_array, pa.Array]:
+        """``holders`` and ``names``, since every name says something."""
+        return self.holders, self.names
 
     def match(self, text: str) -> Ints:
         """The articles with this very name or, failing that, a name that holds all its words."""

@@ -33,9 +33,9 @@ def _find(frame: pd.DataFrame, name: Any) -> pd.Series | None:
     ]
     if len(places) > 1:
         raise ValueError(
-            f"{frame.attrs['origin']} has {len(places)} columns named {name!r}; rename them. If "
-            "it has several header rows, pass pandas.read_csv(path, header=[0, 1, 2]) and name "
-            "each column by its tuple, as in state=[('scorer', 'nose', 'x')]."
+            f"there are {len(places)} columns named {name!r}; rename them. If there are several "
+            "header rows, pass pandas.read_csv(path, header=[0, 1, 2]) and name each column by "
+            "its tuple, as in state=[('scorer', 'nose', 'x')]."
         )
     return frame.iloc[:, places[0]] if places else None
 
@@ -43,7 +43,7 @@ def _find(frame: pd.DataFrame, name: Any) -> pd.Series | None:
 def _body(frame: pd.DataFrame, state: list[Any]) -> pd.DataFrame:
     """A text file's rows, less those of units below the header and empty ones at the end."""
     start, stop = 0, len(frame)
-    while stop and not "".join(frame.iloc[stop - 1]).strip():
+    while stop and not "".join(frame.iloc[stop - 1].dropna()).strip():
         stop -= 1
     for _, row in frame.iloc[: min(MAX_UNITS_ROWS, stop - 1)].iterrows():
         words = cells.strings(row)
@@ -91,7 +91,7 @@ def _customary(frame: pd.DataFrame, columns: Columns, arguments: dict[str, Any])
     return found
 
 
-def read_columns(source: Any, **arguments: Any) -> Columns:
+def read_columns(source: Any, arguments: dict[str, Any]) -> Columns:
     """The columns for each argument of ``read_transitions``. All have the same rows."""
     names = {argument: _listed(value) for argument, value in arguments.items()}
     for argument in "state", "reward", "time", "terminated", "truncated":
@@ -100,19 +100,19 @@ def read_columns(source: Any, **arguments: Any) -> Columns:
     keys = {name_key(name) for listed in [*names.values(), *CUSTOMARY.values()] for name in listed}
     keys |= {"valids", *(name_key(f"next_{name}") for name in names["state"])}
     frame = read_table(source, lambda name: name_key(name) in keys)
-    origin, lengths = frame.attrs["origin"], frame.attrs.get("lengths", {})
     for argument, listed in names.items():
         if absent := [name for name in listed if _find(frame, name) is None]:
             raise ValueError(
-                f"{argument} names {absent}, which {origin} lacks; choose from its columns, "
+                f"{argument} names {absent}, which is not there; choose from the columns "
                 f"{str(frame.attrs['columns'])[:400]}."
             )
-    frame = _body(frame, names["state"]) if frame.attrs["separator"] else frame
+    frame = _body(frame, names["state"]) if "separator" in frame.attrs else frame
     if frame.empty:
-        raise ValueError(f"{origin} has no rows; pass a table with some.")
+        raise ValueError("there are no rows; pass a table with some.")
     columns: Columns = {
         part: [_find(frame, name) for name in listed] for part, listed in names.items()
     }
+    lengths = frame.attrs.get("lengths", {})
     if any(lengths.get(column.name, len(frame)) < len(frame) for column in columns["state"]):
-        raise ValueError(f"{origin} has arrays of the lengths {lengths}; a state is missing.")
+        raise ValueError(f"the arrays have the lengths {lengths}; a state is missing.")
     return columns | _customary(frame, columns, arguments)

@@ -1,12 +1,11 @@
 """Where a log's episodes end: by their labels, by gaps in time, and by flags."""
 
-import unicodedata
-
 import numpy as np
 import pandas as pd
 
 from uom_lib.checks import Flags, Floats, Ints
 from uom_lib.readers import cells
+from uom_lib.readers.tables import caseless
 
 GAP = 1.5  # usual intervals; one lost frame makes two
 OWN_RATE_INTERVALS = 10  # an episode with fewer is judged by the whole log's usual interval
@@ -27,9 +26,9 @@ def episode_codes(columns: list[pd.Series], seen: Flags) -> Ints:
     """Each row's episode, numbered in order of appearance. Only ``seen`` rows have a state."""
     episodes, lost = np.zeros(len(seen), dtype=np.int64), np.zeros(len(seen), dtype=bool)
     for column in columns:
-        codes, spelt = pd.factorize(cells.labels(column))
-        cells.refuse(column, (spelt == "")[codes] & seen, "; give every row its episode")
-        keys = pd.Series([unicodedata.normalize("NFKC", x).casefold() for x in spelt], dtype=object)
+        codes, words = cells.labels(column)
+        cells.refuse(column, cells.matches(words, "")[codes] & seen, "; give every row its episode")
+        keys = words.map(caseless).astype(object)
         lost |= cells.is_missing(keys)[codes] & ~seen
         codes = pd.factorize(keys.str.replace(r"(?<=\d)\.0$|\.$", "", regex=True))[0][codes]
         episodes = pd.factorize(episodes * len(keys) + codes)[0]
@@ -89,10 +88,10 @@ def refuse_hidden_time_limit(column: pd.Series, done: Flags, last: Flags) -> Non
     longest = ends[(lengths == lengths.max()) & done[ends]]
     if lengths.max() >= TIME_LIMIT_STEPS and len(longest) >= TIME_LIMIT_EPISODES:
         raise ValueError(
-            f"{column.attrs['origin']}: {column.name!r} ends {len(longest):,} episodes after "
-            f"{lengths.max():,} rows and none later, as a time limit would, which is no "
-            f"termination. Pass truncated= a column that flags time limits, or {column.name!r} if "
-            "nothing terminates, or [] if there is no limit."
+            f"{column.name!r} ends {len(longest):,} episodes after {lengths.max():,} rows and none "
+            "later, as a time limit would, which is no termination. Pass truncated= a column that "
+            f"flags time limits, or {column.name!r} if nothing terminates, or [] if there is no "
+            "limit."
         )
 
 
@@ -118,8 +117,9 @@ def unrecorded_arrivals(states: Floats, rows: Flags) -> Floats:
     Each lies a billionth of the widest axis beside the step's own state. Any further would invent
     a movement, and the very same state would be terminal though the episode went on from it.
     """
-    known = states[np.isfinite(states).all(axis=1)]
-    arrivals, extents = states[rows], np.ptp(known, axis=0) if len(known) else np.zeros(1)
+    if not len(arrivals := states[rows]):
+        return arrivals
+    extents = np.ptp(states[np.isfinite(states).all(axis=1)], axis=0)
     axis = extents.argmax()
     arrivals[:, axis] = np.nextafter(arrivals[:, axis] + 1e-9 * extents[axis], np.inf)
     return arrivals

@@ -1,12 +1,40 @@
-"""Open a file that may be gzipped, and decode it."""
+"""Open a file that may be gzipped, decode it, and name it in errors."""
 
+import csv
 import gzip
 import io
 import json
+import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO
+from zipfile import BadZipFile
+
+import pyarrow as pa
 
 DAMAGED = EOFError, zlib.error, gzip.BadGzipFile  # what a broken gzip file raises
+
+
+def origin_of(source: Any) -> str:
+    """What to call a source in a message."""
+    return str(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"
+
+
+@contextmanager
+def naming(source: Any, formats: str) -> Iterator[None]:
+    """Turn any fault in reading ``source`` into a ``ValueError`` that names it."""
+    try:
+        yield
+    except (pa.ArrowException, csv.Error, BadZipFile, UnicodeError, *DAMAGED) as error:
+        is_encoding = isinstance(error, UnicodeError) or "invalid UTF8" in str(error)
+        fault = "not text in UTF-8 or UTF-16" if is_encoding else "cut off or malformed"
+        raise ValueError(
+            f"{origin_of(source)} is {fault} ({str(error)[:200]}); repair it or export it again. "
+            f"{formats}"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"In {origin_of(source)}, {error}") from None
 
 
 def unzipped(file: Any) -> Any:

@@ -1,8 +1,9 @@
 """Read transitions from a log."""
 
-import unicodedata
+import os
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from uom_lib.experience.transitions import Transitions
 from uom_lib.readers import cells, episodes
 from uom_lib.readers.columns import Columns, read_columns
 from uom_lib.readers.episodes import following, preceding
-from uom_lib.readers.tables import name_key, origin_of
+from uom_lib.readers.files import naming, origin_of
+from uom_lib.readers.tables import caseless, name_key
+
+FORMATS = "The formats read are CSV, TSV, Parquet and .npz."
 
 
 def read_transitions(
@@ -73,21 +77,19 @@ def read_transitions(
     >>> steps.states.ravel(), steps.next_states.ravel()
     (array([0., 8.]), array([1., 9.]))
     """
+    if not isinstance(source, pd.DataFrame | Mapping | str | os.PathLike):
+        raise ValueError(
+            f"source is of type {type(source).__name__}; pass a file's path, a pandas DataFrame "
+            "or a dict of arrays."
+        )
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal is {decimal!r}; pass '.' or ','.")
-    columns = read_columns(
-        source,
-        state=state,
-        action=action,
-        reward=reward,
-        episode=episode,
-        time=time,
-        next_state=next_state,
-        terminated=terminated,
-        truncated=truncated,
-    )
-    log = _Log(columns, decimal, limit_declared=truncated is not None)
-    steps, faulty = log.transitions() if columns["next_state"] else log.observations()
+    step = {"state": state, "action": action, "reward": reward, "next_state": next_state}
+    ends = {"episode": episode, "time": time, "terminated": terminated, "truncated": truncated}
+    with naming(source, FORMATS):
+        columns = read_columns(source, step | ends)
+        log = _Log(columns, decimal, limit_declared=truncated is not None)
+        steps, faulty = log.transitions() if columns["next_state"] else log.observations()
     dropped = columns["state"][0].index[log.order[faulty]]
     if not steps.any():
         raise ValueError(
@@ -128,9 +130,10 @@ class _Log:
         numeric = columns["state"] + columns["next_state"] + columns["reward"]
         self.mark = decimal or cells.decimal_mark(numeric + columns["action"])
         states = self._numbers("state")
-        codes = episodes.episode_codes(columns["episode"], _finite(states))
+        seen = _finite(states)
+        codes = episodes.episode_codes(columns["episode"], seen)
         self.order = order = np.argsort(codes, kind="stable")
-        self.states, self.seen = states[order], _finite(states)[order]
+        self.states, self.seen = states[order], seen[order]
         self.arrivals, self.rewards = (self._numbers(p)[order] for p in ("next_state", "reward"))
         for part, values, width in [
             ("next_state", self.arrivals, states.shape[1]),
@@ -141,7 +144,7 @@ class _Log:
         self.last = np.append(np.diff(codes[order]) != 0, True)
         self.labelled_last = self.last & bool(columns["episode"])
         self._read_flags(limit_declared)
-        self._read_actions()
+        self.actions, self.acted = self._worded_actions() or self._numeric_actions()
         for column in columns["time"]:
             within = ~self.last & self.seen & following(self.seen)
             time = cells.times(column, decimal)[order]
@@ -164,33 +167,27 @@ class _Log:
             if is_done or (self.cut.sum() > 1 and self.ended[self.cut].all()):
                 self.ended = self.ended & ~self.cut
 
-    def _read_actions(self) -> None:
-        columns = self.columns["action"]
-        self.actions: NDArray[Any] | None = None
-        if (
-            len(columns) == 1
-            and columns[0].dtype.kind in "OUS"
-            and not cells.holds_arrays(columns[0])
-        ):
-            codes, distinct = pd.factorize(cells.labels(columns[0])[self.order])
-            words = pd.Series(distinct, dtype="string[pyarrow]")
-            is_number, missing = cells.matches(words, cells.NUMBER), cells.is_missing(words)
-            # Among many numbers, or fractions, a word is a fault or a gap and no action.
-            fractions = (is_number | missing).all() and cells.matches(
-                words, r".*[.,]0*[1-9].*"
-            ).any()
-            if not fractions and is_number.sum() <= max(20, len(words) / 2):
-                for code in np.flatnonzero(missing):
-                    missing[code] = self._marks_no_action(
-                        words[code], codes == code, bool(is_number.any())
-                    )
-                if not (is_number | missing).all():
-                    self.actions, self.acted = distinct.astype(str)[codes], ~missing[codes]
-                    return
+    def _numeric_actions(self) -> tuple[NDArray[Any] | None, Flags]:
         values = self._numbers("action")[self.order]
-        self.acted = _finite(values)
-        if columns:
-            self.actions = values[:, 0] if values.shape[1] == 1 else values
+        actions = values[:, 0] if values.shape[1] == 1 else values
+        return actions if self.columns["action"] else None, _finite(values)
+
+    def _worded_actions(self) -> tuple[NDArray[Any], Flags] | None:
+        """The actions and the rows that have one, if the actions are words."""
+        column, *others = self.columns["action"] or [None]
+        if column is None or others or column.dtype.kind not in "OUS" or cells.holds_arrays(column):
+            return None
+        codes, words = cells.labels(column.iloc[self.order])
+        is_number, missing = cells.matches(words, cells.NUMBER), cells.is_missing(words)
+        # Among many numbers, or fractions, a word is a fault or a gap and no action.
+        fractions = (is_number | missing).all() and cells.matches(words, r".*[.,]0*[1-9].*").any()
+        if fractions or is_number.sum() > max(20, len(words) / 2):
+            return None
+        for code in np.flatnonzero(missing):
+            missing[code] = self._marks_no_action(words[code], codes == code, bool(is_number.any()))
+        if (is_number | missing).all():
+            return None
+        return np.array(words.tolist())[codes], ~missing[codes]
 
     def _marks_no_action(self, word: str, rows: Flags, among_numbers: bool) -> bool:
         """Whether a word such as NA stands only where no step is taken. If not, it is a label."""
@@ -203,7 +200,7 @@ class _Log:
 
     def transitions(self) -> tuple[Flags, Flags]:
         """With one row per transition: the rows that are steps, and those that are faulty."""
-        no_arrival = self.ended & ~_finite(self.arrivals)
+        no_arrival = self.ended & self.seen & ~_finite(self.arrivals)
         self.arrivals[no_arrival] = episodes.unrecorded_arrivals(self.states, no_arrival)
         steps = self.seen & self.acted & _finite(self.rewards) & _finite(self.arrivals)
         return steps, ~steps
@@ -220,6 +217,7 @@ class _Log:
             for flags in (self.ended, self.cut)
         )
         self.last |= ends | cuts
+        no_arrival &= self.seen
         self.arrivals = np.roll(self.states, -1, axis=0)
         self.arrivals[no_arrival] = episodes.unrecorded_arrivals(self.states, no_arrival)
         leads_on = ~self.last & following(self.seen)
@@ -231,8 +229,7 @@ class _Log:
 
 
 def _warn_of_alike_actions(origin: str, labels: tuple[Any, ...]) -> None:
-    words = [label for label in labels if isinstance(label, str)]
-    keys = {word: unicodedata.normalize("NFKC", word).casefold().rstrip(".") for word in words}
+    keys = {label: caseless(label).rstrip(".") for label in labels if isinstance(label, str)}
     spellings = Counter(keys.values())
     if alike := [word for word, key in keys.items() if spellings[key] > 1]:
         warnings.warn(

@@ -1,14 +1,12 @@
 """The one reader of tables: delimited text, Parquet, a DataFrame, or a dict or .npz of arrays."""
 
 import csv
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -16,74 +14,64 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from uom_lib.readers.files import DAMAGED, decoded, unzipped
+from uom_lib.readers.files import decoded, unzipped
 
 Wanted = Callable[[Any], Any]  # true of the names of the columns to read
 
+PARQUET, ZIP = b"PAR1", b"PK\x03\x04"  # how such files start; an .npz is a zip
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES, HEADER_SEARCH_CHARACTERS = 100, 2**17
 
 
+def caseless(text: Any) -> str:
+    """Text in one letter case and one Unicode form."""
+    return unicodedata.normalize("NFKC", str(text)).casefold()
+
+
 def name_key(name: Any) -> str:
     """A column's name without what people vary: letter case, spaces and underscores."""
-    return re.sub(r"^#|[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
-
-
-def origin_of(source: Any) -> str:
-    """What to call a source in a message."""
-    return str(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"
+    return re.sub(r"^#|[\s_]", "", caseless(name))
 
 
 def read_table(source: Any, wanted: Wanted) -> pd.DataFrame:
     """The ``wanted`` columns of a table. A file's format is told from its content.
 
-    Cells of text files are strings. The index counts the rows below the header from 1, empty lines
-    aside. ``attrs`` holds the ``origin``, the names of all ``columns``, and any ``separator``.
+    Cells of text files are strings, or null if empty. The index counts the rows below the header
+    from 1, empty lines aside. ``attrs`` holds the names of all ``columns``, a text file's
+    ``separator``, and the ``lengths`` of arrays.
     """
-    if not isinstance(source, pd.DataFrame | Mapping | str | os.PathLike):
-        raise ValueError(
-            f"source is of type {type(source).__name__}; pass a file's path, a pandas DataFrame "
-            "or a dict of arrays."
-        )
-    try:
-        if isinstance(source, pd.DataFrame):
-            frame = _from_frame(source, wanted)
-        elif isinstance(source, Mapping):
-            frame = _from_arrays(source, wanted)
-        else:
-            frame = _from_file(Path(source).expanduser(), wanted)
-    except (pa.ArrowException, csv.Error, BadZipFile, UnicodeError, *DAMAGED) as error:
-        raise ValueError(
-            f"{origin_of(source)} is cut off, malformed, or not Parquet, .npz, or a CSV or TSV "
-            f"table in UTF-8 or UTF-16 ({str(error)[:200]}); repair it or export it again."
-        ) from None
-    except ValueError as error:
-        raise ValueError(f"In {origin_of(source)}, {error}") from None
+    if isinstance(source, pd.DataFrame):
+        frame = _from_frame(source, wanted)
+    elif isinstance(source, Mapping):
+        frame = _from_arrays(source, wanted)
+    else:
+        frame = _from_file(Path(source).expanduser(), wanted)
     frame.index = pd.RangeIndex(1, len(frame) + 1)
-    frame.attrs = {"origin": origin_of(source), "separator": None} | frame.attrs
     return frame
 
 
 def _from_file(path: Path, wanted: Wanted) -> pd.DataFrame:
     with path.open("rb") as file:
         stream = unzipped(file)
-        if stream.peek(4).startswith(b"PK\x03\x04"):
+        if stream.peek(4).startswith(ZIP):
             with np.load(stream) as arrays:
                 if "[Content_Types].xml" in arrays or "mimetype" in arrays:
                     raise ValueError("there is a workbook; save its sheet as CSV.")
                 return _from_arrays(arrays, wanted)
-        if not stream.peek(4).startswith(b"PAR1"):
-            # Bytes that are not text pass through, and matter only in the columns that are read.
-            with decoded(stream, "surrogateescape") as text:
-                return _from_text(text.read(), wanted)
-        parquet = pyarrow.parquet.ParquetFile(stream)
-        names = parquet.schema_arrow.names
-        table = parquet.read(list(filter(wanted, names)))
-        return _from_arrow(table, table.column_names, columns=names)
+        if stream.peek(4).startswith(PARQUET):
+            parquet = pyarrow.parquet.ParquetFile(stream)
+            names = parquet.schema_arrow.names
+            table = parquet.read(list(filter(wanted, names)))
+            return _from_arrow(table.columns, table.column_names, columns=names)
+        # Bytes that are not text pass through, and matter only in the columns that are read.
+        with decoded(stream, "surrogateescape") as text:
+            return _from_text(text.read(), wanted)
 
 
-def _from_arrow(table: pa.Table, names: list[Any], **attrs: Any) -> pd.DataFrame:
-    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, table.columns))))
+def _from_arrow(arrays: list[pa.Array], names: list[Any], **attrs: Any) -> pd.DataFrame:
+    """Arrays as columns, whose names may repeat. A short one ends in nulls."""
+    columns = (pd.Series(pd.arrays.ArrowExtensionArray(array)) for array in arrays)
+    frame = pd.DataFrame(dict(enumerate(columns)))
     frame.columns, frame.attrs = pd.Index(names, object, tupleize_cols=False), attrs
     return frame
 
@@ -98,29 +86,24 @@ def _from_frame(source: pd.DataFrame, wanted: Wanted) -> pd.DataFrame:
 
 
 def _from_arrays(source: Mapping[Any, Any], wanted: Wanted) -> pd.DataFrame:
-    """An array of two axes becomes a column of lists. One that is a row short ends in a null."""
+    """An array of two axes becomes a column of lists. An array may be one row short."""
     columns = {}
     for name in filter(wanted, source):
-        array = np.asarray(source[name], object if isinstance(source[name], list) else None)
+        given = source[name]
+        array = np.asanyarray(given, object if isinstance(given, list) else None)
         if not array.ndim or sum(size > 1 for size in array.shape[1:]) > 1:
             raise ValueError(
                 f"{name!r} has shape {array.shape}; reshape it to (rows,) or (rows, axes), with "
                 "a column of episodes if it holds several."
             )
-        mask = np.ma.getmaskarray(source[name]).ravel() if np.ma.isMA(source[name]) else None
-        column = pa.array(
-            array.astype(array.dtype.newbyteorder("=")).ravel(), mask=mask, from_pandas=True
-        )
-        if (width := int(np.prod(array.shape[1:]))) > 1:
-            column = pa.FixedSizeListArray.from_arrays(column, width)
-        columns[name] = column
+        native = array.astype(array.dtype.newbyteorder("="), subok=np.ma.isMA(array))
+        columns[name] = pa.array(native.ravel(), from_pandas=True)
+        if array.size > len(array):
+            columns[name] = pa.FixedSizeListArray.from_arrays(columns[name], array[0].size)
     lengths = {name: len(column) for name, column in columns.items()}
-    n_rows = max(lengths.values(), default=0)
-    if min(lengths.values(), default=0) < n_rows - 1:
+    if lengths and np.ptp(list(lengths.values())) > 1:
         raise ValueError(f"the arrays have the lengths {lengths}; give each one row per step.")
-    padded = [pa.concat_arrays([c, pa.nulls(n_rows - len(c), c.type)]) for c in columns.values()]
-    table = pa.table(padded, names=list(map(str, columns)))
-    return _from_arrow(table, list(columns), columns=list(source), lengths=lengths)
+    return _from_arrow(list(columns.values()), list(columns), columns=list(source), lengths=lengths)
 
 
 def _header(text: str, wanted: Wanted) -> tuple[re.Match[str], list[str], str]:
@@ -142,7 +125,7 @@ def _header(text: str, wanted: Wanted) -> tuple[re.Match[str], list[str], str]:
 
 def _with_stray_quotes_escaped(body: str, header: str, mark: str) -> str:
     """The text with each quotation mark that opens no cell made literal, lest it swallow rows."""
-    edge = re.escape(mark) + "\n"
+    body, edge = body.rstrip(" \n") + "\n", re.escape(mark) + "\n"
     cell = rf'(?<![^{edge}]) *+(?:(?P<quoted>"(?:[^"]++|"")*+") *(?![^{edge}])|"[^{edge}]*)'
 
     def is_row(line: str) -> bool:  # in prose a space follows each comma
@@ -167,7 +150,7 @@ def _with_stray_quotes_escaped(body: str, header: str, mark: str) -> str:
             f"{len(lines):,} more row(s); remove it, or pass a DataFrame if the cell is meant so."
         )
 
-    return re.sub(cell, repaired, body) if '"' in body else body
+    return re.sub(cell, repaired, body)
 
 
 def _from_text(text: str, wanted: Wanted) -> pd.DataFrame:
@@ -175,13 +158,16 @@ def _from_text(text: str, wanted: Wanted) -> pd.DataFrame:
     header = [name.strip() for name in header]
     chosen = {str(place): name for place, name in enumerate(header) if wanted(name)}
     if not chosen:
-        return _from_arrow(pa.table({}), [], columns=header)
-    body = _with_stray_quotes_escaped(text[line.end() :].rstrip(" \n") + "\n", line[0], mark)
+        return _from_arrow([], [], columns=header)
+    body = text[line.end() :]  # from the header's line break on
+    if '"' in body:
+        body = _with_stray_quotes_escaped(body, line[0], mark)
     # A row of separators is a row of empty cells, and so is a header where two files were joined.
-    gap = rf"\n(?: *[{mark}][ {mark}]*|\ufeff?{re.escape(line[0])})(?=\n)"
+    gap = rf"(?m)\n(?: *[{mark}][ {mark}]*|\ufeff?{re.escape(line[0].rstrip(' '))} *)$"
     body = re.sub(gap, "\n" + mark * (len(header) - 1), body)
+    # pandas.read_csv would fill a short row up, and so pass a cut-off file.
     table = pyarrow.csv.read_csv(
-        pa.BufferReader((body[1:] or "\n").encode(errors="surrogateescape")),
+        pa.BufferReader(memoryview(body.encode(errors="surrogateescape"))[1:] or b"\n"),
         # Only on one thread can an error name its row. A row must fit in a block.
         pyarrow.csv.ReadOptions(
             column_names=list(map(str, range(len(header)))), use_threads=False, block_size=2**26
@@ -193,7 +179,10 @@ def _from_text(text: str, wanted: Wanted) -> pd.DataFrame:
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         pyarrow.csv.ConvertOptions(
-            include_columns=list(chosen), column_types=dict.fromkeys(chosen, pa.string())
+            include_columns=list(chosen),
+            column_types=dict.fromkeys(chosen, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
         ),
     )
-    return _from_arrow(table, list(chosen.values()), columns=header, separator=mark)
+    return _from_arrow(table.columns, list(chosen.values()), columns=header, separator=mark)
