@@ -48,12 +48,13 @@ def test_the_four_rooms_are_found_on_a_graph_of_any_size(rooms, n_nodes, n_clust
     assert ul.plot.merge_tree(parts).collections
 
 
-def test_the_steps_given_are_those_that_count_and_rare_jumps_do_not(rooms, rng):
+@pytest.mark.parametrize("n_places", [9000, 50_000])
+def test_the_steps_given_are_those_that_count_and_rare_jumps_do_not(rooms, rng, n_places):
     env, steps = rooms
     arrivals = steps.next_states.copy()
     arrivals[::500] = rng.permutation(arrivals[::500])
     glitchy = ul.Transitions(steps.states, None, arrivals)
-    places = steps.states[:9000]
+    places = steps.states[:n_places]
     graph = ul.fige(ul.Transitions(places, None, places), 300)  # it has no edge between two cells
     labels = find_regions(graph, glitchy).assign(steps.states)
     assert adjusted_rand_score(labels, env.room(steps.states)) > 0.9

@@ -90,9 +90,8 @@ def _labels(links: sparse.csr_array, regions: list[Ints]) -> Ints:
 
 def _crossings(graph: Graph, steps: Transitions) -> sparse.csr_array:
     """How often the steps cross between each two cells. Filming faster adds no crossings."""
-    if graph.visits.sum() != len(steps):  # the graph has counted other steps
-        graph = connect(graph.nodes, Cells(steps, like=(graph.low, graph.span)))
-    counts = sparse.diags_array(graph.visits, dtype=float) @ graph.weights
+    counted = connect(graph.nodes, Cells(steps, like=(graph.low, graph.span)))
+    counts = sparse.diags_array(counted.visits, dtype=float) @ counted.weights
     crossings = sparse.triu(counts + counts.T, k=1, format="csr")
     return crossings + crossings.T
 

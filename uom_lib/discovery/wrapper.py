@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -13,24 +14,17 @@ from uom_lib.options.mdp import Option
 from uom_lib.options.sampling import Rollouts
 
 
-class _OneAction:
-    def __init__(self, action: Any) -> None:
-        self.policy, self.initiation, self.termination = (
-            (lambda _: action),
-            (lambda _: True),
-            (lambda _: 1.0),
-        )
+def _one_action(a: Any) -> Any:
+    return SimpleNamespace(initiation=lambda _: True, policy=lambda _: a, termination=lambda _: 1.0)
 
 
 class _OnObservations:
     """An :class:`Option`, whose tables are read at the row that ``index`` gives an observation."""
 
     def __init__(self, option: Option, index: Callable[[Any], int], env: Any) -> None:
-        space = env.env.action_space
-        if not isinstance(space, gym.spaces.Discrete) or option.policy.shape[1] != space.n:
-            raise ValueError(
-                f"an option has {option.policy.shape[1]} actions, but env has {space}."
-            )
+        space, n_actions = env.env.action_space, option.policy.shape[1]
+        if not isinstance(space, gym.spaces.Discrete) or n_actions != space.n:
+            raise ValueError(f"an option has {n_actions} actions, but env has {space}.")
         self.option, self.index, self.env, self.first = option, index, env, int(space.start)
 
     def _row(self, observation: Any) -> int:
@@ -100,7 +94,7 @@ class OptionsAsActions(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         if isinstance(options, OptionLibrary):
             gamma = options.gamma if gamma is None else gamma
-            options = [*map(_OneAction, options.actions), *options.options.values()]
+            options = [*map(_one_action, options.actions), *options.options.values()]
         self.options = [
             _OnObservations(o, index, self) if isinstance(o, Option) else o
             for o in (options.values() if isinstance(options, dict) else options)
@@ -144,12 +138,8 @@ class OptionsAsActions(gym.Wrapper[Any, Any, Any, Any]):
             self._time += 1
             if any(flags) or cut:
                 break
-        extra = {
-            "steps": k + 1,
-            "discount": self.gamma ** (k + 1),
-            "action_mask": self.action_masks(),
-        }
-        return observation, total, ended, cut, {**info, **extra}
+        info = {**info, "steps": k + 1, "discount": self.gamma ** (k + 1)}
+        return observation, total, ended, cut, {**info, "action_mask": self.action_masks()}
 
     def rollouts(self) -> Rollouts:
         """Every step so far, as the rows that the learners take. States are the observations."""

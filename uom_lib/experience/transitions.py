@@ -11,10 +11,6 @@ from uom_lib.checks import Flags, Floats, as_flags, as_floats, as_states, frozen
 from uom_lib.saving import Saveable
 
 
-def _as_rows(name: str, value: Any) -> Floats:
-    return frozen(as_states(name, value, least=1))
-
-
 def _as_actions(actions: Any, labels: Any) -> tuple[NDArray[Any], tuple[Any, ...] | None]:
     """Codes and their labels, or continuous rows and ``None``."""
     try:
@@ -45,7 +41,7 @@ def _as_actions(actions: Any, labels: Any) -> tuple[NDArray[Any], tuple[Any, ...
     elif raw.ndim == 1 and raw.dtype.kind == "f" and _is_whole(raw):
         raw = raw.astype(np.int64)
     if raw.ndim != 1 or raw.dtype.kind not in "biuU":
-        return _as_rows("actions", raw), None
+        return frozen(as_states("actions", raw, least=1)), None
     distinct = np.unique(raw)
     codes = np.searchsorted(distinct, raw).astype(np.int64, copy=False)
     return frozen(codes, copy=False), tuple(distinct.tolist())
@@ -104,7 +100,7 @@ class Transitions(Saveable):
     def __post_init__(self) -> None:
         own = vars(self)
         for name in ("states", "next_states"):
-            own[name] = _as_rows(name, own[name])
+            own[name] = frozen(as_states(name, own[name], least=1))
         if self.next_states.shape != self.states.shape:
             raise ValueError(
                 f"next_states has shape {self.next_states.shape} but states has "
@@ -144,24 +140,13 @@ class Transitions(Saveable):
             raise ValueError(
                 f"the states have {self.dim} and {other.dim} dimensions; add steps of one task."
             )
-
-        def joined(name: str) -> Any:
-            parts = getattr(self, name), getattr(other, name)
-            missing = any(part is None for part in parts)
-            return None if missing else frozen(np.concatenate(parts), copy=False)
-
+        columns = {}
+        for name in ("states", "next_states", "rewards", "terminated", "truncated"):
+            if getattr(self, name) is not None and getattr(other, name) is not None:
+                columns[name] = np.concatenate([getattr(self, name), getattr(other, name)])
+        columns["truncated"][len(self) - 1] |= ~self.terminated[-1]
         actions, labels = _joined_actions(self, other)
-        truncated = np.concatenate([self.truncated, other.truncated])
-        truncated[len(self) - 1] |= ~self.terminated[-1]
-        return Transitions(
-            joined("states"),
-            actions,
-            joined("next_states"),
-            rewards=joined("rewards"),
-            terminated=joined("terminated"),
-            truncated=truncated,
-            action_labels=labels,
-        )
+        return Transitions(actions=actions, action_labels=labels, **columns)
 
     def __radd__(self, other: int) -> Self:
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()

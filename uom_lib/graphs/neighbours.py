@@ -8,7 +8,7 @@ a group of blocks has ruled out most nodes before that.
 Kernels take sets of points as *columns*, (dim, n), so that the compiler vectorises their loops.
 """
 
-from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -105,11 +105,11 @@ def _close_gaps(blocks: Floats, sides: Floats, node: Floats, gaps: Floats, wides
     for b in range(len(blocks)):
         if to_box[b] < widest[b]:
             squared_distances(blocks[b], node, squares)
-            largest = _bits(0.0)
+            largest = 0.0
             for p in range(len(squares)):
                 gaps[b, p] = min(gaps[b, p], squares[p])
-                largest = max(largest, _bits(gaps[b, p]))
-            widest[b] = np.int64(largest).view(np.float64)
+                largest = max(largest, gaps[b, p])
+            widest[b] = largest
 
 
 def _boxes(points: Floats, axis: int) -> Floats:
@@ -140,13 +140,22 @@ class Blocks:
         self.n = len(points)
         depth = ((self.n - 1) // BLOCK_SIZE).bit_length()
         padded = np.vstack([points, points[np.arange(-self.n % (SAMPLE << depth)) % self.n]])
-        rows = np.arange(len(padded))[None]
-        for _ in range(depth):
-            shares = np.split(rows, min(len(rows), max(1, 2**depth // BLOCKS_PER_PIECE)))
-            rows = np.vstack(on_threads(partial(_halve, padded), shares))
-        self.rows, self.columns = rows, padded.take(rows, axis=0).swapaxes(1, 2).copy()
-        self.boxes = _boxes(self.columns, axis=2)
-        corners = self.boxes.reshape(-1, 2 * min(len(rows), BLOCKS_PER_GROUP), points.shape[1])
+        # The first halvings give a run for each piece, and a thread does the rest of each.
+        piece_depth = min(depth, BLOCKS_PER_PIECE.bit_length() - 1)
+        runs = [np.arange(len(padded))]
+        for _ in range(depth - piece_depth):
+            runs = list(chain(*on_threads(lambda run: _halve(padded, run[None]), runs)))
+
+        def arrange(run: Ints) -> tuple[Ints, Floats, Floats]:
+            rows = run[None]
+            for _ in range(piece_depth):
+                rows = _halve(padded, rows)
+            columns = padded.take(rows, axis=0).swapaxes(1, 2).copy()
+            return rows, columns, _boxes(columns, axis=2)
+
+        parts = zip(*on_threads(arrange, runs), strict=True)
+        self.rows, self.columns, self.boxes = map(np.concatenate, parts)
+        corners = self.boxes.reshape(-1, 2 * min(2**depth, BLOCKS_PER_GROUP), points.shape[1])
         self._group_boxes = _boxes(corners, axis=1)
         self._places = np.empty(len(padded), np.int64)
         self._places[self.rows.ravel()] = np.arange(len(padded))
