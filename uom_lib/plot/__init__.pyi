@@ -1,6 +1,5 @@
 from .articles import ranking as ranking
 from .discovery import plan as plan
-from .discovery import playground as playground
 from .discovery import skills as skills
 from .graphs import graph as graph
 from .graphs import iterations as iterations
@@ -13,6 +12,7 @@ from .painter import reward_painter as reward_painter
 from .partitions import merge_tree as merge_tree
 from .partitions import partition as partition
 from .partitions import skill_runs as skill_runs
+from .rooms import playground as playground
 from .routes import map_values as map_values
 from .routes import route_map as route_map
 from .style import COLOURS as COLOURS

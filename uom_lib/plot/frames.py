@@ -1,11 +1,14 @@
 """Interactive figures that need neither a kernel nor a network."""
 
+import base64
 import html
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
+
+import numpy as np
 
 from uom_lib.plot.style import as_png, png_metadata
 
@@ -14,9 +17,19 @@ _PAGE = """<!doctype html><html lang="en"><head><meta charset="utf-8">
 <style>html {{ background: #fff; color: #222; font: 14px/1.35 system-ui, sans-serif }}
 body {{ margin: 0; padding: 8px; display: flow-root }}</style></head><body>
 <script>const DATA = {data};
+const unpacked = ([kind, text]) =>
+  new window[kind](Uint8Array.from(atob(text), c => c.charCodeAt(0)).buffer);
 new ResizeObserver(() => {{
   if (window.frameElement) frameElement.style.height = document.body.offsetHeight + 1 + "px";
 }}).observe(document.body);</script>{body}</body></html>"""
+
+
+def packed(array: np.ndarray) -> list[str]:
+    """Floats, or counts, in few bytes. The page's ``unpacked`` makes a typed array of them."""
+    integers = "Int32" if array.max(initial=0) >= 2**16 else "Uint16"
+    kind = "Float32" if array.dtype.kind == "f" else integers
+    little_endian = np.dtype(kind.lower()).newbyteorder("<")
+    return [f"{kind}Array", base64.b64encode(array.astype(little_endian).tobytes()).decode()]
 
 
 @dataclass(frozen=True)

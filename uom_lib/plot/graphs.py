@@ -10,25 +10,15 @@ from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from uom_lib.checks import Floats, as_count, as_floats
+from uom_lib.checks import Floats, as_floats
 from uom_lib.experience.transitions import Transitions, check_steps
 from uom_lib.graphs.cells import Cells
-from uom_lib.graphs.graph import Graph, connect
+from uom_lib.graphs.graph import Graph, check_graph, connect
 from uom_lib.plot.frames import Frame
-from uom_lib.plot.style import COLOURS, CYCLE, INK, subplots
+from uom_lib.plot.projection import cluster_colours, name_axes, project
+from uom_lib.plot.style import COLOURS, INK, subplots
 
 MAX_FRAME_NODES = 100_000
-
-
-def _two_axes(graph: Graph, dims: Sequence[int]) -> list[int]:
-    if not isinstance(graph, Graph):
-        raise ValueError(f"graph is a {type(graph).__name__}; pass a Graph, as ul.fige returns.")
-    dim = len(graph.span)
-    if dim == 1:
-        return [0, 0]
-    if np.shape(dims) != (2,) or max(as_count("an entry of dims", k, 0) for k in dims) >= dim:
-        raise ValueError(f"dims is {dims!r}; pass two axes from 0 to {dim - 1}.")
-    return list(dims)
 
 
 def _lines(graph: Graph) -> tuple[np.ndarray, Floats]:
@@ -71,24 +61,22 @@ def graph(
     >>> ul.plot.graph(ul.fige(steps, n_nodes=30)).get_xlabel()
     'state[0]'
     """
-    x, y = _two_axes(graph, dims)
-    places, names = graph.nodes[:, [x, y]], [f"state[{x}]", f"state[{y}]"]
+    check_graph(graph)
+    places = project(graph.nodes, dims)
     if len(graph.span) == 1:
-        places[:, 1], names[1] = graph.visits, "visits"
+        places[:, 1] = graph.visits
     if labels is not None:
         clusters = as_floats("labels", labels, 1).astype(int)
         if len(clusters) != len(places):
             raise ValueError(f"labels has {len(clusters)} entries; pass {len(places)}, one a node.")
-        color = np.take(CYCLE, clusters, mode="wrap")
-    if ax is None:
-        ax = subplots(height=4.5, width=5.5)[1]
+        color = cluster_colours(clusters)
+    ax = ax or subplots(height=4.5, width=5.5)[1]
     pairs, shares = _lines(graph)
     if len(pairs):
         style: dict[str, Any] = {"alpha": 0.1 + 0.8 * shares, "linewidths": 0.3 + 0.9 * shares}
         ax.add_collection(LineCollection(list(places[pairs]), colors=INK, **style))
     ax.scatter(places[:, 0], places[:, 1], s=node_size, c=color, linewidths=0, zorder=3)
-    ax.set(xlabel=ax.get_xlabel() or names[0], ylabel=ax.get_ylabel() or names[1])
-    return ax
+    return name_axes(ax, len(graph.span), dims, "visits")
 
 
 def iterations(
@@ -112,7 +100,7 @@ def iterations(
     >>> ul.plot.iterations(ul.fige(steps, n_nodes=30, n_iter=3), steps)
     [Interactive figure: FIGE, iteration by iteration. Run this cell to show it.]
     """
-    axes = _two_axes(graph, dims)
+    check_graph(graph)
     history, sample, pull = graph.history, graph.sample_forces, graph.consistency_forces
     if history is None or sample is None or pull is None or len(graph.span) < 2:
         raise ValueError("graph must be a result of ul.fige, with two or more dimensions.")
@@ -125,11 +113,11 @@ def iterations(
         raise ValueError(f"names is {names!r}; pass one name for each of the two axes.")
     check_steps(steps, len(graph.span))
     cells = Cells(steps, like=(graph.low, graph.span))
-    low, high = (bound[axes] for bound in cells.bounds)
+    low, high = project(np.array(cells.bounds), dims)
     high = np.where(high > low, high, low + 1)
 
     def thousandths(vectors: Floats, origin: Floats | float = 0.0) -> np.ndarray:
-        return np.rint(1000 * (vectors[:, axes] - origin) / (high - low)).astype(int).ravel()
+        return np.rint(1000 * (project(vectors, dims) - origin) / (high - low)).astype(int).ravel()
 
     frames: list[dict[str, Any]] = []
     for i, nodes in enumerate(history):
@@ -145,11 +133,11 @@ def iterations(
     data: dict[str, Any] = {
         "frames": frames,
         "states": thousandths(steps.states[:: len(steps) // 2000 + 1], low),
-        "names": [str(name) for name in names] or [f"state[{axis}]" for axis in axes],
+        "names": [str(name) for name in names] or [f"state[{axis}]" for axis in dims],
         "low": low,
         "high": high,
     }
-    still = partial(_last_iteration, graph, axes, data["names"])
+    still = partial(_last_iteration, graph, dims, data["names"])
     return Frame("iterations", data, title="FIGE, iteration by iteration", still=still)
 
 

@@ -5,15 +5,14 @@ from typing import Any
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from scipy.special import stdtrit
 
+from uom_lib.book.runs import interval
 from uom_lib.plot.style import COLOURS, CYCLE, subplots
 
 
 def _student(runs: pd.Series) -> tuple[float, float]:
     """Seaborn's own interval is a random bootstrap, which is too narrow for a few runs."""
-    half = stdtrit(runs.count() - 1, 0.975) * runs.sem()
-    return runs.mean() - half, runs.mean() + half
+    return interval(runs.dropna())[1:]
 
 
 def _colours(data: pd.DataFrame, hue: str | None) -> dict[str, Any]:

@@ -1,31 +1,19 @@
 """Pictures of a partition, its merge tree, and the runs of a skill."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 
-from uom_lib.checks import Floats, Ints, as_count, as_number, as_states
+from uom_lib.checks import as_count, as_number, as_states
 from uom_lib.graphs.partition import Partition, check_partition
-from uom_lib.plot.style import CYCLE, GREY, INK, subplots
+from uom_lib.plot.projection import cluster_colours, name_axes, number_clusters, project
+from uom_lib.plot.style import GREY, INK, subplots
+from uom_lib.skills.learner import Episodes
 
-if TYPE_CHECKING:
-    from uom_lib.skills.learner import Episodes
-
-
-def _colours(clusters: Ints) -> Floats:
-    return to_rgba_array(CYCLE)[clusters % len(CYCLE)]
-
-
-def _plane(points: Floats, dims: tuple[int, int]) -> Floats:
-    dim = points.shape[1]
-    if dim == 1:
-        return np.column_stack([points, np.zeros(len(points))])
-    if len(dims) != 2 or max(as_count("dims", axis, 0) for axis in dims) >= dim:
-        raise ValueError(f"dims is {dims!r}; pass two axes from 0 to {dim - 1}.")
-    return points[:, list(dims)]
+MAX_NUMBERED = 40
 
 
 def partition(
@@ -59,12 +47,12 @@ def partition(
     check_partition(parts)
     ax = ax or subplots()[1]
     graph = parts.graph
-    places = _plane(graph.nodes, dims)
+    places = project(graph.nodes, dims)
     if states is not None:
         points = as_states("states", states, graph.nodes.shape[1])
         points = points[:: len(points) // 20_000 + 1]
-        colours = _colours(parts.assign(points))
-        x, y = _plane(points, dims).T
+        colours = cluster_colours(parts.assign(points))
+        x, y = project(points, dims).T
         ax.scatter(x, y, s=2, c=colours, alpha=0.25, lw=0, rasterized=True)
     elif graph.nodes.shape[1] == 2:
         low, high = graph.nodes.min(axis=0), graph.nodes.max(axis=0)
@@ -72,19 +60,16 @@ def partition(
         grid = np.stack(np.meshgrid(*np.linspace(low - margin, high + margin, 300).T), axis=-1)
         regions = parts.assign(grid.reshape(-1, 2)).reshape(300, 300)
         x, y = grid[..., dims[0]], grid[..., dims[1]]
-        ax.pcolormesh(x, y, 0.7 + 0.3 * _colours(regions), rasterized=True, zorder=0)
+        ax.pcolormesh(x, y, 0.7 + 0.3 * cluster_colours(regions), rasterized=True, zorder=0)
     if nodes:
         ends = np.column_stack(graph.weights.nonzero())
         cut = ends[parts.labels[ends[:, 0]] != parts.labels[ends[:, 1]]]
         ax.add_collection(LineCollection(list(places[cut]), colors=INK, linewidths=0.7, zorder=3))
         x, y = places.T
-        ax.scatter(x, y, s=12, c=_colours(parts.labels), edgecolors=INK, lw=0.3, zorder=4)
-    box = {"boxstyle": "circle,pad=0.15", "facecolor": "white", "edgecolor": GREY}
-    for cluster in range(min(parts.n_clusters, 40)):
-        x, y = np.median(places[parts.labels == cluster], axis=0)
-        ax.text(float(x), float(y), str(cluster), ha="center", va="center", bbox=box, zorder=6)
-    ax.set(xlabel=f"state axis {dims[0]}", ylabel=f"state axis {dims[1]}")
-    return ax
+        ax.scatter(x, y, s=12, c=cluster_colours(parts.labels), edgecolors=INK, lw=0.3, zorder=4)
+    numbered = parts.labels < MAX_NUMBERED
+    number_clusters(ax, places[numbered], parts.labels[numbered])
+    return name_axes(ax, graph.nodes.shape[1], dims)
 
 
 def merge_tree(parts: Partition, threshold: float | None = None, *, ax: Axes | None = None) -> Axes:
@@ -115,7 +100,7 @@ def merge_tree(parts: Partition, threshold: float | None = None, *, ax: Axes | N
         x[union] = (x[a] + x[b]) / 2
         cluster[union] = cluster[a] if cluster[a] == cluster[b] else -1
         forks.append(np.column_stack([x[[a, a, b, b]], height[[a, union, union, b]]]))
-    colours = np.where(cluster[n:, None] < 0, to_rgba_array(INK), _colours(cluster[n:]))
+    colours = np.where(cluster[n:, None] < 0, to_rgba_array(INK), cluster_colours(cluster[n:]))
     ax.add_collection(LineCollection(forks, colors=colours, linewidths=0.9))
     if cut:
         ax.axhline(cut, color=GREY, ls="--", lw=1)
@@ -126,7 +111,7 @@ def merge_tree(parts: Partition, threshold: float | None = None, *, ax: Axes | N
 
 
 def skill_runs(
-    episodes: "Episodes",
+    episodes: Episodes,
     option: int,
     n_runs: int = 10,
     *,
@@ -153,7 +138,7 @@ def skill_runs(
     starts = np.append(0, stops[:-1])
     wanted = (stopped & (episodes.option == option))[stops - 1] & (stops - starts >= min_steps)
     for start, stop in np.column_stack([starts, stops])[wanted][-as_count("n_runs", n_runs) :]:
-        path = _plane(np.vstack([steps.states[start], steps.next_states[start:stop]]), dims)
+        path = project(np.vstack([steps.states[start], steps.next_states[start:stop]]), dims)
         ax.plot(*path.T, color=INK, lw=0.6, alpha=0.8, zorder=4)
         x, y = path[[0, -1]].T
         ax.scatter(x, y, s=11, c=["white", INK], edgecolors=INK, lw=0.6, zorder=5)

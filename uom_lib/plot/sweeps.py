@@ -9,14 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from uom_lib.plot.style import BLUE, CYCLE, INK, VERMILION, subplots, use_style
-
-VERDICT_COLOURS = {
-    "reproduced": BLUE,
-    "holds": BLUE,
-    "not reproduced": VERMILION,
-    "does not hold": VERMILION,
-}
+from uom_lib.book.cards import SHADES
+from uom_lib.plot.style import CYCLE, subplots, use_style
 
 
 def _draw_measurements(ax: Axes, rows: pd.DataFrame, values: list[str]) -> None:
@@ -39,7 +33,7 @@ def _write_verdicts(ax: Axes, rows: pd.DataFrame, values: list[str]) -> None:
     ticks = [f"{value:.14}\n{textwrap.fill(word, 12)}" for value, word in verdicts.items()]
     ax.set_xticks(range(len(values)), ticks, fontsize=9)
     for tick, word in zip(ax.get_xticklabels(), verdicts, strict=True):
-        tick.set_color(VERDICT_COLOURS.get(word, INK))
+        tick.set_bbox({"facecolor": SHADES.get(word, "none"), "linewidth": 0, "pad": 1.5})
 
 
 def sweep(table: pd.DataFrame, name: str) -> Figure:

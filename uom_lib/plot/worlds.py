@@ -1,21 +1,17 @@
 """Backdrops for figures of the continuous domains."""
 
-from typing import TYPE_CHECKING
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 
+from uom_lib.domains.multi_valley import GOAL_RADIUS, RIDGE, MultiValley
+from uom_lib.domains.rooms import Rooms
 from uom_lib.plot.style import COLOURS
 
-if TYPE_CHECKING:
-    from uom_lib.domains.multi_valley import MultiValley
-    from uom_lib.domains.rooms import Rooms
 
-
-def walls(env: "Rooms", ax: Axes | None = None) -> Axes:
+def walls(env: Rooms, ax: Axes | None = None) -> Axes:
     """Draw the walls of continuous rooms, above any image or points, and frame the axes to them.
 
     Examples
@@ -29,7 +25,7 @@ def walls(env: "Rooms", ax: Axes | None = None) -> Axes:
     return _framed(ax, env)
 
 
-def valleys(env: "MultiValley", ax: Axes | None = None) -> Axes:
+def valleys(env: MultiValley, ax: Axes | None = None) -> Axes:
     """Draw the multi-valley from above: its ridges dashed, and a square round each goal.
 
     Examples
@@ -37,8 +33,6 @@ def valleys(env: "MultiValley", ax: Axes | None = None) -> Axes:
     >>> len(ul.plot.valleys(ul.domains.MultiValley(), ul.plot.subplots()[1]).patches)
     4
     """
-    from uom_lib.domains.multi_valley import GOAL_RADIUS, RIDGE
-
     ax = ax or plt.gca()
     for line in (ax.axvline, ax.axhline):
         line(RIDGE, color=COLOURS["wall"], linestyle="--", linewidth=1, zorder=2.5)
@@ -48,7 +42,7 @@ def valleys(env: "MultiValley", ax: Axes | None = None) -> Axes:
     return _framed(ax, env)
 
 
-def _framed(ax: Axes, env: "Rooms | MultiValley") -> Axes:
+def _framed(ax: Axes, env: Rooms | MultiValley) -> Axes:
     low, high = env.observation_space.low, env.observation_space.high
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x", ylabel="y", aspect="equal")
     ax.spines[:].set_visible(True)
