@@ -171,8 +171,8 @@ def drag(page, target, dx, dy):
 @pytest.mark.parametrize("name", PAGES)
 def test_on_a_phone_labels_are_legible_and_what_is_cut_off_says_so(visit, name):
     page = visit(f"{name}.html", **PHONE)
-    scales = "images => images.map(image => image.width / parseFloat(image.style.width))"
-    assert min([*page.eval_on_selector_all(".figure-box img:visible", scales), 1]) > 0.6
+    scales = "all => all.map(i => i.getBoundingClientRect().width / parseFloat(i.style.width))"
+    assert all(0.65 < s < 1 for s in page.eval_on_selector_all(".figure-box img:visible", scales))
     page.wait_for_function(
         """[...document.querySelectorAll('article :is(table, img, mjx-math)')].every(wide =>
             wide.getBoundingClientRect().right <= innerWidth || !wide.checkVisibility()

@@ -21,7 +21,6 @@ from uom_lib.book.paths import data_path
 from uom_lib.plot.style import as_png, png_metadata, use_style
 from uom_lib.readers.spreadsheets import safe_csv, unguarded
 
-NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 NUMBERS = "application/vnd.uom-lib.numbers+json"
 UNANSWERED = "Not answered yet."
 
@@ -73,9 +72,7 @@ class Chapter:
     def __init__(self, name: str) -> None:
         self.name = name
         self._measured: dict[str, pd.DataFrame] = {}
-        self._settings = dict(
-            getattr(get_ipython(), "user_ns", {})
-        )  # the parameters are set by now
+        self._settings = dict(getattr(get_ipython(), "user_ns", {}))  # with the parameters
         self._quoted: dict[str, str] = {}
         self._tests: dict[str, Callable[[Any], None]] = {}
         self._recording = "UOM_RECORDING" in os.environ
@@ -146,10 +143,7 @@ class Chapter:
         numbers = {str(key): _moments(frame) for key, frame in tables.items() if stable}
         _publish(
             {"image/png": small.getvalue(), "text/plain": f"[Figure {name}]", NUMBERS: numbers},
-            {
-                "image/png": png_metadata(drawn, alt),
-                "anchor": f"figure-{name}",
-            },
+            {"image/png": png_metadata(drawn, alt), "anchor": f"figure-{name}"},
         )
         _publish({"text/markdown": caption})
 
@@ -172,8 +166,8 @@ class Chapter:
         with pd.option_context("display.max_colwidth", None):
             text = frame.to_string(**options) if stable else f"[Table {name}]"
             cells = frame.to_html(border=0, classes=kind, **options)
-        markup = f'<div class="results {NOT_MATHS}" id="table-{html.escape(name)}">{cells}</div>'
-        _publish({"text/html": markup, "text/plain": text})
+        box = f'<div class="results {cards.NOT_MATHS}" id="table-{html.escape(name)}">'
+        _publish({"text/html": f"{box}{cells}</div>", "text/plain": text})
         if caption:
             _publish({"text/markdown": caption})
 
@@ -202,12 +196,8 @@ class Chapter:
         """
         self._measured[claim_id] = claims.measure(ours)
         self._keep("results/claims.csv", _csv(pd.concat(self._measured, names=["id", "label"])))
-        now, record = (
-            claims.Run(self._measured[claim_id], self._settings),
-            claims.recorded(self.name),
-        )
+        now = claims.Run(self._measured[claim_id], self._settings)
+        record = claims.recorded(self.name)
         runs = {"This run": now} if live else {}
-        runs["Recorded run"] = now
-        if self._has_record(claim_id in record):
-            runs["Recorded run"] = claims.Run(record[claim_id], claims.recorded_settings(self.name))
+        runs["Recorded run"] = record[claim_id] if self._has_record(claim_id in record) else now
         _publish(cards.card(claim_id, runs))

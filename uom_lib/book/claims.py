@@ -152,110 +152,35 @@ def verdict(
     return "inconclusive"
 
 
-def rule_in_words(claim: pd.Series) -> str:
-    """The claim's rule, for readers."""
-    if claim.rule == "close":
-        return f"every 95% interval within {float(claim.bound):.0%} of the published value"
-    return {
-        "at_most": f"at most {claim.bound}",
-        "at_least": f"at least {claim.bound}",
-        "order": "each pair in the stated order, with 95% intervals apart",
-        "means": "each pair of means in the stated order",
-        "mann_whitney": f"each pair in the stated order, by Mann-Whitney's U at p < {claim.bound}",
-    }.get(claim.rule, "")
+def _settings(record: Path) -> dict[str, Any]:
+    return dict(json.loads(record.read_bytes())["parameters"]) if record.is_file() else {}
 
 
-def short_number(x: float) -> str:
-    """Three significant digits, or all those before the point."""
-    return f"{x:,.0f}" if 1000 <= abs(x) < 1e9 else f"{x:.3g}"
-
-
-def with_interval(measured: pd.DataFrame) -> pd.Series:
-    """Each mean for readers, and its interval if the runs vary."""
-    rows = measured[["mean", "low", "high"]].map(short_number).itertuples()
-    texts = {k: mean if low == high else f"{mean} [{low}, {high}]" for k, mean, low, high in rows}
-    return pd.Series(texts, dtype=str)
-
-
-def in_words(measured: pd.DataFrame) -> str:
-    """All the measurements in one line."""
-    return "; ".join(f"{k}{k and ' = '}{text}" for k, text in with_interval(measured).items())
-
-
-def filled(text: str, settings: Mapping[str, Any]) -> str:
-    """``text`` with each ``{parameter}`` replaced by the run's value."""
-
-    def value(match: re.Match[str]) -> str:
-        found = settings.get(match[1], match[0])
-        return f"{found:,}" if type(found) is int else str(found)
-
-    return re.sub(r"\{(\w+)\}", value, text)
-
-
-def _read_measured(path: Path) -> dict[str, pd.DataFrame]:
-    if not path.is_file():
+def stored_runs(results: Path, record: Path) -> dict[str, Run]:
+    """Each claim's run, from the claims.csv and record.json that ``uom run`` wrote, if it did."""
+    if not results.is_file():
         return {}
-    rows = pd.read_csv(path, dtype={"label": str}, keep_default_na=False, na_values=[""])
-    rows = unguarded(rows.fillna({"label": ""}))
-    return {key: part.drop(columns="id").set_index("label") for key, part in rows.groupby("id")}
+    rows = pd.read_csv(results, dtype={"label": str}, keep_default_na=False, na_values=[""])
+    rows, settings = unguarded(rows.fillna({"label": ""})).set_index("label"), _settings(record)
+    by_claim = rows.groupby("id", sort=False)
+    return {str(key): Run(part.drop(columns="id"), settings) for key, part in by_claim}
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())["parameters"]) if path.is_file() else {}
-
-
-def recorded(chapter: str) -> dict[str, pd.DataFrame]:
-    """The measurements of a chapter's recorded run, by claim."""
-    return _read_measured(data_path("results", chapter, "claims.csv"))
-
-
-def recorded_settings(chapter: str) -> dict[str, Any]:
-    """The parameters of a chapter's recorded run."""
-    return _read_settings(data_path("results", chapter, "record.json"))
-
-
-def verdicts(folder: Path) -> dict[str, str]:
-    """Each claim's verdict in a folder that ``uom run`` has filled."""
-    claims, settings = table(), _read_settings(folder / "record.json")
-    results = _read_measured(folder / "results" / "claims.csv")
-    return {key: verdict(claims.loc[key], measured, settings) for key, measured in results.items()}
+def recorded(chapter: str) -> dict[str, Run]:
+    """The recorded run of each claim that a chapter measures."""
+    folder = data_path("results", chapter)
+    return stored_runs(folder / "claims.csv", folder / "record.json")
 
 
 def recorded_runs() -> dict[str, Run]:
     """Every claim's recorded run; one with nothing to measure has an empty table."""
-    claims = table()
-    results = {
-        key: measured
-        for folder in sorted(data_path("results").iterdir())
-        for key, measured in recorded(folder.name).items()
-    }
-    if unmatched := set(claims.index[~claims.rule.isin(UNMEASURED)]) ^ set(results):
+    claims, folders = table(), sorted(data_path("results").iterdir())
+    runs = {key: run for folder in folders for key, run in recorded(folder.name).items()}
+    if unmatched := set(claims.index[~claims.rule.isin(UNMEASURED)]) ^ set(runs):
         raise ValueError(
             f"data/claims.csv and the recorded results disagree on {sorted(unmatched)}; "
             "add the missing rows, or record with `uom run --profile paper`."
         )
-    return {
-        str(key): Run(results.get(str(key), measure({})), recorded_settings(chapter))
-        for key, chapter in claims.chapter.items()
-    }
-
-
-def report() -> pd.DataFrame:
-    """Every claim, with the recorded measurements and the verdict that its rule gives.
-
-    Raises ``ValueError`` if a testable claim has no recorded result, or a result has no claim.
-
-    Examples
-    --------
-    >>> ul.book.report().loc["theorem-1", ["criterion", "verdict"]].tolist()
-    ['at most 1e-9', 'reproduced']
-    """
-    claims, runs = table(), recorded_runs()
-    rows = [(claim, runs[str(key)]) for key, claim in claims.iterrows()]
-    return claims.assign(
-        claim=[filled(claim.claim, run.settings) for claim, run in rows],
-        note=[filled(claim.note, run.settings) for claim, run in rows],
-        ours=[in_words(run.measured) for _, run in rows],
-        criterion=[rule_in_words(claim) for claim, _ in rows],
-        verdict=[verdict(claim, *run) for claim, run in rows],
-    )
+    for key, chapter in claims.chapter[claims.rule.isin(UNMEASURED)].items():
+        runs[str(key)] = Run(measure({}), _settings(data_path("results", chapter, "record.json")))
+    return runs

@@ -8,19 +8,19 @@ import pandas as pd
 
 from uom_lib.book import claims
 from uom_lib.cli import running
-from uom_lib.readers.spreadsheets import spreadsheet_safe, unguarded
-
-COLUMNS = ["id", "label", "mean", "low", "high", "runs"]
+from uom_lib.readers.spreadsheets import safe_csv
 
 
-def _measurements(run: Path) -> pd.DataFrame:
+def _measurements(folder: Path) -> pd.DataFrame:
     """What each claim measured in a run, with its verdict."""
-    path = run / "results" / "claims.csv"
-    if not path.is_file():
-        return pd.DataFrame()
-    rows = pd.read_csv(path, dtype={"label": str}, keep_default_na=False, na_values=[""])
-    rows = unguarded(rows[COLUMNS].fillna({"label": ""})).rename(columns={"id": "claim"})
-    return rows.assign(verdict=rows.claim.map(claims.verdicts(run)), run=run.name)
+    runs = claims.stored_runs(folder / "results" / "claims.csv", folder / "record.json")
+    tables = {
+        key: run.measured.drop(columns="samples").assign(
+            verdict=claims.verdict(claims.row(key), *run), run=folder.name
+        )
+        for key, run in runs.items()
+    }
+    return pd.concat(tables, names=["claim"]).reset_index() if tables else pd.DataFrame()
 
 
 def sweep(
@@ -51,9 +51,7 @@ def sweep(
     if tables := {text: table for text, table in tables.items() if len(table)}:
         table = pd.concat(tables, names=["value"]).reset_index("value").reset_index(drop=True)
         typed = table.assign(value=[runs[text][name] for text in table.value])
-        spreadsheet_safe(typed.rename(columns={"value": name})).to_csv(
-            out / "sweep.csv", index=False
-        )
+        safe_csv(typed.rename(columns={"value": name}), out / "sweep.csv", index=False)
         (out / "sweep.png").write_bytes(style.as_png(sweeps.sweep(table, name)))
         verdicts = table.groupby(["claim", "value"], sort=False).verdict.first().unstack()
         print(verdicts[list(tables)].rename_axis(index=None, columns=name).to_string(na_rep="–"))
