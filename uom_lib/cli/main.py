@@ -65,7 +65,7 @@ def _dispatch(args: argparse.Namespace) -> None:
     elif args.chapter is None and args.list:
         print(*map(running.describe, notebooks.chapters(root).values()), sep="\n\n")
     elif args.chapter is None and args.profile and not args.p:
-        running.record(root, None, args.out)
+        running.record_all(root, args.out)
     else:
         path = notebooks.find(root, args.chapter)
         root, full_size = notebooks.book_of(path), bool(args.profile)
@@ -75,7 +75,7 @@ def _dispatch(args: argparse.Namespace) -> None:
             elif args.list:
                 print(running.describe(path))
             elif full_size and not args.p and path in notebooks.chapters(root).values():
-                running.record(root, path, args.out)
+                running.record(path, args.out)
             else:
                 running.run(path, args.p, args.out, full_size)
 

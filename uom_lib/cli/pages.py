@@ -20,6 +20,7 @@ from uom_lib.cli import api, building, notebooks, prose, search
 ANCHORED = re.compile(
     rf"\[([^][]*)\]\(([\w./-]*#(?:{prose.PREFIXES}|figure|table|claim)-[\w.-]+)\)"
 )
+UNFOLDING = {"code_prompt_show": "Show the code that solves it", "code_prompt_hide": "Hide it"}
 
 
 def link_repository(app: Sphinx, config: Config) -> None:
@@ -29,17 +30,8 @@ def link_repository(app: Sphinx, config: Config) -> None:
         options["repository_url"] = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}".format(**os.environ)
     known = bool(options.get("repository_url"))
     options["use_repository_button"] = known
-    options["launch_buttons"] = (
-        {"binderhub_url": "https://mybinder.org", "notebook_interface": "jupyterlab"}
-        if known
-        else {}
-    )
-
-
-def configure(app: Sphinx, config: Config) -> None:
-    """Read every file of references, and leave the numbers of equations to ``prose.py``."""
-    config.bibtex_bibfiles = sorted(map(str, Path(app.srcdir).glob("book/references*.bib")))
-    config.math_numfig = False
+    binder = {"binderhub_url": "https://mybinder.org", "notebook_interface": "jupyterlab"}
+    options["launch_buttons"] = binder if known else {}
 
 
 def _with_html_links(text: str) -> str:
@@ -86,11 +78,7 @@ def for_the_page(notebook: NotebookNode) -> NotebookNode:
             tags.append("remove-cell")
         if "solution" in tags:
             tags.append("hide-cell")
-            prompts = {
-                "code_prompt_show": "Show the code that solves it",
-                "code_prompt_hide": "Hide it",
-            }
-            cell.metadata["mystnb"] = prompts
+            cell.metadata["mystnb"] = UNFOLDING
     return page
 
 
@@ -128,7 +116,7 @@ class Pages:
         for image in list(doctree.findall(nodes.image)):
             if about := self.figures.get(Path(image["uri"]).stem):
                 image["alt"], width = about["image/png"]["alt"], about["image/png"]["width"]
-                classes = ["figure-box", "wide" if width > 540 else "narrow"]
+                classes = ["figure-box", "wide" if width > 540 else "narrow"]  # see book.css
                 box = nodes.container(ids=[about["anchor"]], classes=classes)
                 image.replace_self(box)
                 box += image
@@ -163,9 +151,9 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict[str, Any], t
 def setup(app: Sphinx) -> dict[str, Any]:
     """Register the extension."""
     pages = Pages()
+    app.config.math_numfig = False  # equations take the numbers that prose.py gives them
     app.setup_extension("sphinx.ext.autodoc")
     app.connect("config-inited", link_repository, priority=100)
-    app.connect("config-inited", configure, priority=100)
     app.connect("env-get-outdated", pages.execute)
     app.connect("source-read", pages.read)
     app.connect("source-read", api.fill_page)

@@ -34,11 +34,6 @@ EQUATION = re.compile(r"(?:\\tag\{[^}]*\}\s*)?\$\$ *\((?P<label>eq-[\w-]+)\)")
 PREFIXES = "thm|prop|lem|cor|def|alg|ex|eq"
 LINK = re.compile(rf"\[([^][]*)\]\([\w./-]*#((?:{PREFIXES})-[\w-]+)\)")
 NUMBERED = re.compile(r"|\([\d.]+\)|(theorem|prop\w+|lemma|cor\w+|def\w+|alg\w+|exercise) [\d.]+")
-# Headings, directives' first lines, code, maths and links match first, and so are left alone.
-BARE_THEOREM = re.compile(
-    r"(?m)^[#:].*|```[\s\S]*?```|`[^`]*`|\$+[^$]*\$+|\[[^][]*\]\([^)]*\)"
-    r"|\bTheorem\s(\d+)\b(?!\.\d|\sof\b)"
-)
 FOLDED = {"hide-input", "remove-input", "check", "solution"}
 
 Labels = dict[str, tuple[str, str, str]]
@@ -85,9 +80,6 @@ def book_labels(root: Path) -> Labels:
 def linked(text: str, known: Labels, folder: str = "") -> str:
     """Markdown in which each link to a label has its file and, unless it has words, its number."""
 
-    def theorem(match: re.Match[str]) -> str:
-        return f"[](#thm-{match[1]})" if f"thm-{match[1]}" in known else match[0]
-
     def link(match: re.Match[str]) -> str:
         words, label = match.groups()
         if label not in known:
@@ -97,7 +89,7 @@ def linked(text: str, known: Labels, folder: str = "") -> str:
             words = f"({number})" if kind == "equation" else f"{kind.title()} {number}"
         return f"[{words}]({name and f'{folder}{name}.ipynb'}#{label})"
 
-    return LINK.sub(link, BARE_THEOREM.sub(theorem, text))
+    return LINK.sub(link, text)
 
 
 def _plain(latex: Any) -> str:
@@ -110,8 +102,7 @@ def _authors(entry: Any) -> list[str]:
 
 def _cite(notebook: NotebookNode, root: Path) -> str:
     """Spell out the citations, and return the list of the works cited."""
-    files = root.glob("book/references*.bib")
-    works = {k: v for file in files for k, v in pybtex.database.parse_file(file).entries.items()}
+    works = dict(pybtex.database.parse_file(root / "book" / "references.bib").entries)
     cited = set()
 
     def spell(match: re.Match[str]) -> str:

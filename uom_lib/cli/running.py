@@ -130,17 +130,23 @@ def _replace_record(folder: Path, run: Path) -> None:
             old.unlink()
 
 
-def record(root: Path, path: Path | None, out: Path | None) -> None:
-    """Bring the record of one chapter, or of all, up to date. ``out`` keeps the runs too."""
-    notebooks.require_own_copy(root)
-    judged, paths = set(claims.table().chapter), notebooks.chapters(root).values()
-    for one in [path] if path else [p for p in paths if p.stem in judged or _results(p).is_dir()]:
-        if not out and is_current(one):
-            print(f"Skipping {one.stem}: its record matches the code and parameters")
-            continue
-        values = settings(one, [], full_size=True)
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = out / ("" if path else one.stem) if out else Path(scratch)
-            run_into(one, values, folder := new_folder(folder, one.stem), UOM_RECORDING="1")
-            _replace_record(_results(one), folder)
-        print(f"Recorded {one.stem} in {_results(one)}")
+def record(path: Path, out: Path | None) -> None:
+    """Bring a chapter's record up to date. Given ``out``, run it in any case, and keep the run."""
+    notebooks.require_own_copy(notebooks.book_of(path))
+    if not out and is_current(path):
+        print(f"Skipping {path.stem}: its record matches the code and parameters")
+        return
+    values = settings(path, [], full_size=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = new_folder(out or Path(scratch), path.stem)
+        run_into(path, values, folder, UOM_RECORDING="1")
+        _replace_record(_results(path), folder)
+    print(f"Recorded {path.stem} in {_results(path)}")
+
+
+def record_all(root: Path, out: Path | None) -> None:
+    """Record each chapter that has claims or a published size."""
+    judged = set(claims.table().chapter)
+    for name, path in notebooks.chapters(root).items():
+        if name in judged or _results(path).is_dir():
+            record(path, out and out / name)
