@@ -100,8 +100,8 @@ def test_a_notebook_reads_whole_before_it_is_run(lab, name):
     folded = [c for c in notebook.cells if prose.FOLDED & set(c.metadata.get("tags", []))]
     expect(page.locator(".jp-CodeCell .jp-InputPlaceholder")).to_have_count(len(folded))
     assert page.locator(".myst details[open]").count() == 0
-    for line in page.locator(".claim > summary").all():
-        expect(line).to_have_css("display", "list-item")  # its triangle shows that it unfolds
+    lines = page.locator(".jp-OutputArea summary").all_text_contents()
+    assert all(line.startswith("►") for line in lines), "nothing shows that a line unfolds"
 
 
 def test_quoted_numbers_follow_the_run(lab):

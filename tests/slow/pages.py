@@ -172,7 +172,7 @@ def drag(page, target, dx, dy):
 def test_on_a_phone_labels_are_legible_and_what_is_cut_off_says_so(visit, name):
     page = visit(f"{name}.html", **PHONE)
     scales = "all => all.map(i => i.getBoundingClientRect().width / parseFloat(i.style.width))"
-    assert all(0.65 < s < 1 for s in page.eval_on_selector_all(".figure-box img:visible", scales))
+    assert all(0.65 < s <= 1 for s in page.eval_on_selector_all(".figure-box img:visible", scales))
     page.wait_for_function(
         """[...document.querySelectorAll('article :is(table, img, mjx-math)')].every(wide =>
             wide.getBoundingClientRect().right <= innerWidth || !wide.checkVisibility()

@@ -17,8 +17,8 @@ SHADES = {
 }
 NOT_MATHS = "tex2jax_ignore mathjax_ignore"
 
-# Styles are inline because JupyterLab lacks the book's style sheet, and hides a summary's triangle.
-SUMMARY = '<summary style="display: list-item; cursor: pointer">'
+# Styles are inline because JupyterLab lacks the book's style sheet, and hides a summary's marker.
+SUMMARY = '<summary style="display: block; cursor: pointer"><span class="marker">►</span> '
 BADGE = "color: #111; padding: 0.05em 0.45em; border-radius: 0.3em; white-space: nowrap"
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
 
+UNREAD = "div.math, .headerlink, .marker, .tag_hide-input .above-input, script"
+
 
 def plain_maths(latex: str) -> str:
     """A short formula roughly as it is read: ``\\(\\gamma U^\\top\\)`` gives γ U⊤."""
@@ -22,7 +24,7 @@ def plain_maths(latex: str) -> str:
 def sections(html: str) -> Iterator[tuple[str, str, str, str]]:
     """The anchor, heading, prose and code of each section and API entry, inner ones first."""
     article = BeautifulSoup(html, "html.parser").select("article.bd-article")[0]
-    for unread in article.select("div.math, .headerlink, .tag_hide-input .above-input, script"):
+    for unread in article.select(UNREAD):
         unread.extract()
     for formula in article.select(".math"):
         formula.replace_with(plain_maths(formula.text))
