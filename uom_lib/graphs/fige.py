@@ -24,9 +24,7 @@ def sample_force(nodes: Floats, s: Floats, cell: Ints, force: Floats) -> None:
 
 
 @compiled
-def consistency_force(
-    nodes: Floats, s: Floats, s_next: Floats, cell: Ints, next_cell: Ints, force: Floats
-) -> None:
+def consistency_force(nodes: Floats, d: Floats, cell: Ints, next_cell: Ints, force: Floats) -> None:
     """Add F_G (lines 8-10), which moves both ends of an edge to match the steps along it.
 
     A step d = s' − s from v's cell to w's asks for v at w − d, and for w at v + d. A node is pulled
@@ -34,12 +32,12 @@ def consistency_force(
     """
     leaving_share = 0.5 / np.maximum(np.bincount(cell), 1)
     arriving_share = 0.5 / np.maximum(np.bincount(next_cell), 1)
-    for t in range(len(s)):
+    for t in range(len(d)):
         v, w = cell[t], next_cell[t]
         for axis in range(nodes.shape[1]):
-            d = s_next[t, axis] - s[t, axis]
-            force[v, axis] += leaving_share[v] * (nodes[w, axis] - d - nodes[v, axis])
-            force[w, axis] += arriving_share[w] * (nodes[v, axis] + d - nodes[w, axis])
+            force[v, axis] += leaving_share[v] * (nodes[w, axis] - d[t, axis] - nodes[v, axis])
+        for axis in range(nodes.shape[1]):
+            force[w, axis] += arriving_share[w] * (nodes[v, axis] + d[t, axis] - nodes[w, axis])
 
 
 def fige(
@@ -112,14 +110,14 @@ def fige(
     if start is None:
         start = cells.spread(250 if n_nodes is None else n_nodes, seed)
 
-    s, s_next = steps.states, steps.next_states
+    s, d = steps.states, steps.next_states - steps.states
     history = np.tile(start, (n_iter + 1, 1, 1))
     f_s, f_g = np.zeros((2, n_iter, *start.shape))
     for i, alpha in enumerate(progress("FIGE", iterable=np.broadcast_to(sizes, n_iter))):
         nodes = history[i]
         cell, next_cell = cells.assign(nodes)
         find_f_s = partial(sample_force, nodes, s, cell, f_s[i])
-        find_f_g = partial(consistency_force, nodes, s, s_next, cell, next_cell, f_g[i])
+        find_f_g = partial(consistency_force, nodes, d, cell, next_cell, f_g[i])
         on_threads(call, [find_f_s, find_f_g])
         history[i + 1] = nodes + alpha * ((1 - consistency) * f_s[i] + consistency * f_g[i])
     return connect(history[-1], cells, history=history, sample_forces=f_s, consistency_forces=f_g)

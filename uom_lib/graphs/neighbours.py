@@ -105,11 +105,11 @@ def _close_gaps(blocks: Floats, sides: Floats, node: Floats, gaps: Floats, wides
     for b in range(len(blocks)):
         if to_box[b] < widest[b]:
             squared_distances(blocks[b], node, squares)
-            largest = 0.0
+            largest = _bits(0.0)  # as in nearest_node
             for p in range(len(squares)):
                 gaps[b, p] = min(gaps[b, p], squares[p])
-                largest = max(largest, gaps[b, p])
-            widest[b] = largest
+                largest = max(largest, _bits(gaps[b, p]))
+            widest[b] = np.int64(largest).view(np.float64)
 
 
 def _boxes(points: Floats, axis: int) -> Floats:
