@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
-from uom_lib.checks import Floats
+from uom_lib.checks import Floats, Ints
 from uom_lib.compiling import progress
 from uom_lib.discovery.callbacks import Transform, transformed_states, transformed_steps
 from uom_lib.discovery.counting import tally
@@ -41,6 +41,19 @@ def _candidate_actions(space: Any, rng: np.random.Generator) -> list[Any]:
     return list(grid.astype(space.dtype))
 
 
+def _endless_moves(dynamics: Dynamics, hold: int, starts: Ints) -> sparse.csr_array:
+    """The moves of each hold, where an episode's end is only a way back to one of ``starts``.
+
+    In a tabular problem, an action that was never tried is taken to stay put.
+    """
+    moves, (n_actions, n) = NodeHolds(dynamics, hold, DISCOUNT).moves, dynamics.counts.shape
+    ending = (DISCOUNT**hold - moves.sum(axis=1)[:, None]).round(9).clip(0) * (1 - 1e-6)
+    tried = (dynamics.tried | (not dynamics.tabular)).reshape(-1, 1)
+    restart = sparse.csr_array(ending * tried) @ tally(0 * starts, starts, (1, n)) / len(starts)
+    stay = sparse.vstack([sparse.eye_array(n)] * n_actions) * (ending * ~tried)
+    return (moves + restart + stay).tocsr()
+
+
 class Explorer:
     """A policy that heads for the least tried nodes and actions. Given no steps, it wanders."""
 
@@ -48,77 +61,80 @@ class Explorer:
         self, actions: list[Any], steps: Any, transform: Transform | None, rng: np.random.Generator
     ) -> None:
         self.actions, self.transform, self.rng = actions, transform, rng
-        self.action, self.left, self.age, self.hold = None, 0, REPLAN, 1
-        self.dynamics: Dynamics | None = None
+        self.action, self.left, self.age, self.hold, self.seen = None, 0, REPLAN, 1, b""
         self.beyond: dict[bytes, Floats] = {}
         self.last: tuple[Floats, Any] | None = None
-        self.at_a_frontier = True
+        self.modelled, self.at_a_frontier = steps is not None, True
         if steps is None:
             return
         steps = replace(steps, rewards=None)
         transformed = transformed_steps(steps, transform)
         dynamics = fit_dynamics(steps, transformed, choose_graph(transformed, None, rng, NODES))
-        self.dynamics, self.tabular, self.counts = dynamics, dynamics.tabular, dynamics.counts
-        self.hold, self.grain = dynamics.choose_hold(), 2 * np.median(dynamics.cell_sizes) or 1e-9
+        self.dynamics, self.counts, self.hold = dynamics, dynamics.counts, dynamics.choose_hold()
+        self.grain = 2 * np.median(dynamics.cell_sizes) or 1e-9
         self.at_a_frontier = dynamics.found_since(len(steps) * 2 // 3) > 0.01
-        moves, discount = NodeHolds(dynamics, self.hold, DISCOUNT).moves, DISCOUNT**self.hold
-        # To an explorer the end of an episode is only a way back to the start.
-        firsts = transformed.states[~np.roll(steps.continues, 1)][-5:]
-        cells = dynamics.locate(firsts)[1]
-        starts = tally(0 * cells, cells, (1, moves.shape[1])) / len(cells)
-        ending = (discount - moves.sum(axis=1)[:, None]).round(9).clip(0) * (1 - 1e-6)
+        starts = dynamics.locate(transformed.states[~np.roll(steps.continues, 1)][-5:])[1]
+        moves = _endless_moves(dynamics, self.hold, starts)
         allowed = np.broadcast_to(dynamics.tried.any(axis=0), dynamics.tried.shape)
-        tried = (dynamics.tried | (not self.tabular)).reshape(-1, 1)
-        stay = sparse.vstack([sparse.eye_array(moves.shape[1])] * len(allowed))  # if never tried
-        moves = (
-            moves + sparse.csr_array(ending * tried) @ starts + stay * (ending * ~tried)
-        ).tocsr()
-        self.planner = Planner(primitive_models(moves, allowed, discount), allowed.T)
+        self.planner = Planner(primitive_models(moves, allowed, DISCOUNT**self.hold), allowed.T)
 
     def novelty(self) -> Floats:
-        """The reward for each action at each node, which falls as it is tried."""
-        by_node = 0 if self.tabular else 1 / (self.counts.sum(axis=0) + 1)
-        return np.asarray(by_node + 1 / (self.counts + 0.5) / len(self.counts))
+        """The reward for each action at each node, which falls as it is tried.
+
+        Where states are continuous, a node's neighbours count with it. Otherwise a tiny cell in
+        well-trodden ground would look as new as the end of a corridor.
+        """
+        counts, local, by_node = self.counts, self.dynamics.local, 0
+        if not self.dynamics.tabular:
+            counts = np.add.reduceat(counts[:, local.neighbours], local.first[:-1], axis=1)
+            by_node = 1 / (counts.sum(axis=0) + 1)
+        return np.asarray(by_node + 1 / (counts + 0.5) / len(counts))
 
     def __call__(self, observation: Any) -> Any:
-        if self.left == 0:
-            self.action, self.left = self._decide(observation)
+        state = flatten(observation)
+        blocked, self.seen = state.tobytes() == self.seen, state.tobytes()
+        if self.left == 0 or blocked:
+            self.action, self.left = self._decide(transformed_states(state[None], self.transform))
         self.left, self.age = self.left - 1, self.age + 1
         return self.action
 
-    def _decide(self, observation: Any) -> tuple[Any, int]:
+    def _decide(self, state: Floats) -> tuple[Any, int]:
         """An action, and for how long to hold it. Heavy-tailed times suit any momentum."""
-        dynamics, rng = self.dynamics, self.rng
-        a_while = min(int(rng.zipf(2)), 50) * self.hold
-        state = transformed_states(flatten(observation)[None], self.transform)
-        if dynamics is None or rng.random() < WANDER or not np.isfinite(state).all():
+        a_while = min(int(self.rng.zipf(2)), 50) * self.hold
+        if not self.modelled or self.rng.random() < WANDER or not np.isfinite(state).all():
             self.last = None
-            return self.actions[rng.integers(len(self.actions))], a_while
-        point, cells = dynamics.locate(state)
-        if dynamics.is_familiar(point, cells)[0]:
+            return self.actions[self.rng.integers(len(self.actions))], a_while
+        a_while = 1 if self.dynamics.tabular else a_while
+        point, cells = self.dynamics.locate(state)
+        if self.dynamics.is_familiar(point, cells)[0]:
             self._note_arrival(-BOREDOM)
-            return dynamics.actions[self._planned(cells[0])], self.hold
+            action, arrived = self._planned(cells[0])
+            return self.dynamics.actions[action], a_while if arrived else self.hold
         # Beyond the model, learn to avoid repetition and the way back (Koenig and Simmons 1993).
         place = np.floor(point / self.grain).tobytes()
         Q = self.beyond.setdefault(place, np.zeros(len(self.actions)))
         self._note_arrival(Q.max())
-        self.last = Q, (action := (Q + 1e-3 * rng.random(len(Q))).argmax())
-        return self.actions[action], 1 if dynamics.tabular else a_while
+        self.last = Q, (choice := (Q + 1e-3 * self.rng.random(len(Q))).argmax())
+        return self.actions[choice], a_while
 
     def _note_arrival(self, value: float) -> None:
         if self.last is not None:
             (Q, action), self.last = self.last, None
             Q[action] = value - 1
 
-    def _planned(self, cell: int) -> int:
+    def _planned(self, cell: int) -> tuple[int, bool]:
+        """The way to the most novelty; or once there, the least tried action, and ``True``."""
         if self.age >= REPLAN:
             f, self.age = list(self.novelty()), 0
-            Q = self.planner.option_values(f, self.planner.solve(f, 1e-2).values)
-            self.Q = Q + 1e-9 * self.rng.random(Q.shape)
+            V = self.planner.solve(f, 1e-2).values
+            Q = self.planner.option_values(f, V)
+            self.policy = (Q + 1e-9 * self.rng.random(Q.shape)).argmax(axis=1)
+            self.worth_staying = np.max(f, axis=0) / (1 - DISCOUNT**self.hold) >= 0.9 * V
         counts = self.counts[:, cell]
-        action = counts.argmin() if self.tabular and counts.min() == 0 else self.Q[cell].argmax()
+        arrived = counts.min() == 0 if self.dynamics.tabular else self.worth_staying[cell]
+        action = counts.argmin() if arrived else self.policy[cell]
         counts[action] += self.hold
-        return int(action)
+        return action, arrived
 
 
 def explore(
@@ -134,7 +150,7 @@ def explore(
             explorer = Explorer(actions, steps, transform, rng)
             # At a frontier the model is soon out of date, so rounds are shorter there, for as
             # long as refitting stays cheap.
-            hurry = explorer.at_a_frontier and n_rounds < (60 if steps is None else 60 / steps.dim)
+            hurry = explorer.at_a_frontier and n_rounds < 100 / (1 if steps is None else steps.dim)
             size = min(max(n_steps // (50 if hurry else 8), 500), n_steps - taken)
             new = collect(env, size, policy=explorer, seed=rng)
             steps, taken = new if steps is None else steps + new, taken + size
