@@ -12,6 +12,8 @@ from uom_lib.discovery.dynamics import Dynamics
 from uom_lib.options.models import OptionModel
 from uom_lib.options.planning import Planner
 
+UNSEEN_END = 2e-4  # the chance per step that is allowed for at a node that was never visited
+
 
 class Payments(NamedTuple):
     """A reward, with what it pays for the counted steps."""
@@ -144,6 +146,19 @@ class NodeHolds:
     @cached_property
     def _planner(self) -> Planner:
         return Planner(self.models, self.dynamics.tried.T)
+
+    def doubt(self, payments: Payments, returns: Floats) -> Floats:
+        """A small charge on holds from seldom visited nodes, where an episode's end would cost.
+
+        No end may have been logged there, and then such a node looks safer than any well-known one.
+        """
+        near_an_end = np.diff(self.dynamics.events.endings.indptr) > 0
+        if not near_an_end.any():
+            return np.zeros(returns.shape[1])
+        going_on = returns.max(axis=0) / (1 - self.gamma**self.hold)
+        stake = going_on - payments.on_ending[near_an_end].mean()
+        chance = UNSEEN_END * self.hold / (self.dynamics.counts.sum(axis=0) + 1)
+        return np.asarray(chance * stake.clip(0))
 
     def best_values(self, returns: Floats) -> Floats:
         """The best value of each node, given the ``returns`` of the holds."""

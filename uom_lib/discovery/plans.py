@@ -87,6 +87,7 @@ class Plan:
         :meta private:
         """
         payments, returns = skills.priced(reward)
+        returns = returns - skills.holds.doubt(payments, returns)
         if using in ("both", "primitives"):  # on the graph, a skill can do nothing that they cannot
             values = skills.holds.best_values(returns)
         else:
