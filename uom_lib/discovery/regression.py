@@ -11,6 +11,7 @@ from uom_lib.compiling import on_threads
 from uom_lib.discovery.imagining import CURVED_AXES, design
 
 STEPS_PER_CELL, STEPS_PER_WEIGHT = 40, 4
+LEAST_PENALTY = 1e-3
 PARTICLES = 8  # a power of two
 
 
@@ -53,6 +54,18 @@ def _ridge(inputs: Floats, targets: Floats, penalty: Floats) -> Floats:
     return np.asarray(np.linalg.solve(gram, turned @ targets), np.float64)
 
 
+def _shrunk(inputs: Floats, targets: Floats, errors: Floats) -> Floats:
+    """Ridge regressions whose penalty is the ratio of noise to signal, as in empirical Bayes.
+
+    ``errors`` are those of a fit with hardly any penalty. The first input, a constant, has none.
+    """
+    _, n_rows, n_inputs = inputs.shape
+    left, total = (x.var(axis=1).sum(axis=1, keepdims=True) for x in (errors, targets))
+    noise = left / (total + 1e-30) * n_rows / max(n_rows - n_inputs, 1)
+    penalty = LEAST_PENALTY + noise / (1 - noise).clip(0.003)
+    return _ridge(inputs, targets, np.where(np.arange(n_inputs) > 0, penalty, 1e-9))
+
+
 def fit_moves(
     anchors: Floats, samples: Samples, near: Ints, reach: Floats
 ) -> tuple[Floats, Floats]:
@@ -71,14 +84,10 @@ def fit_moves(
         offsets = (points[rows] - anchors[nodes, None]) / reach[nodes, None, None]
         local = np.empty((*rows.shape, _n_regressors(samples)))
         design(offsets.reshape(-1, dim), terms[rows.ravel()], local.reshape(rows.size, -1))
-        penalty, wanted = np.full(local.shape[::2], 1e-3), targets[rows]
-        errors = wanted - local @ _ridge(local, wanted, penalty)
-        left, total = (
-            x[..., :dim].var(axis=1).sum(axis=1, keepdims=True) for x in (errors, wanted)
-        )
-        penalty += left / (total + 1e-30)
-        penalty[:, 0] = 1e-9
-        weights = _ridge(local, wanted, penalty)
+        wanted = targets[rows]
+        errors = wanted - local @ _ridge(local, wanted, np.full(local.shape[::2], LEAST_PENALTY))
+        parts = slice(dim), slice(dim, None)  # the move, and the reward
+        weights = np.dstack([_shrunk(local, wanted[..., k], errors[..., k]) for k in parts])
         return weights, (wanted - local @ weights)[..., :dim]
 
     parts = on_threads(fit, [slice(i, i + 64) for i in range(0, len(anchors), 64)])
