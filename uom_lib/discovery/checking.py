@@ -94,11 +94,16 @@ def _beyond_chance(differences: Any) -> float:
     return float(max(np.mean(differences) - 2 * error, 0))
 
 
-def _broken_promises(along: pd.DataFrame) -> float:
-    """The gap between prediction and outcome from every state on the way, beside their size."""
+def _broken_promises(along: pd.DataFrame, values: Floats) -> float:
+    """The gap between prediction and outcome from every state on the way, beside their size.
+
+    If both are next to nothing beside the plan's other ``values``, as when it shuns a penalty and
+    earns 0, their ratio says nothing.
+    """
     outcome = along.realised + along.remaining
     gaps = (along.predicted - outcome).groupby(along.episode).sum()
-    size = max(along.predicted.abs().sum(), outcome.abs().sum(), 1e-300) / len(gaps)
+    least = 0.02 * abs(values).max() * len(along) + 1e-300
+    size = max(along.predicted.abs().sum(), outcome.abs().sum(), least) / len(gaps)
     return max(_beyond_chance(gaps), _beyond_chance(-gaps)) / size
 
 
@@ -117,6 +122,7 @@ def _thin_evidence(dynamics: Dynamics, cells: Ints) -> float:
 
 def report(
     dynamics: Dynamics,
+    values: Floats,
     late: float,
     located: tuple[Floats, Ints],
     along: pd.DataFrame,
@@ -129,7 +135,7 @@ def report(
         behind = _beyond_chance(default - ours) / max(abs(default.mean() - random.mean()), 1e-300)
     measured = {
         "newly found": late,
-        "promises broken": _broken_promises(along),
+        "promises broken": _broken_promises(along, values),
         "sudden ends": np.nan if dynamics.chancy else _sudden_ends(along),
         "unfamiliar states": 1 - dynamics.is_familiar(*located).mean(),
         "thin evidence": _thin_evidence(dynamics, located[1]),

@@ -66,7 +66,10 @@ def _jump_chances(own: Any, counts: Floats, landings: Any, adjacent: Any) -> spa
     trusted = at_node.T @ ((apart + 1) / (pairs + 1) < 0.05)
     extra = THIN * at_node.T @ (at_node @ jumped / counts.sum(axis=0).clip(1))
     usual = at_node.T @ _over(around @ own, around @ jumped)
-    mixed = sparse.diags_array(trusted) @ own + sparse.diags_array(extra + (1 - trusted) * jumped) @ usual
+    mixed = (
+        sparse.diags_array(trusted) @ own
+        + sparse.diags_array(extra + (1 - trusted) * jumped) @ usual
+    )
     return _over(mixed, counts.ravel() + THIN)
 
 
@@ -95,7 +98,10 @@ def count_events(
     first = rows[first]
     goes_on = np.flatnonzero(~ended[first])
     landings = tally(goes_on, arrival[first][goes_on], (n_events, n))
-    own, endings = tally(pair, jump, (counts.size, n_events)), tally(last_steps[0], ending, (n, n_events))
+    own, endings = (
+        tally(pair, jump, (counts.size, n_events)),
+        tally(last_steps[0], ending, (n, n_events)),
+    )
     rewards = np.zeros(len(rows)) if steps.rewards is None else steps.rewards[rows]
     actions: Any = np.zeros(n_events) if steps.actions is None else steps.actions[first]
     return Events(
@@ -104,6 +110,8 @@ def count_events(
         steps.next_states[first],
         np.bincount(event, rewards, n_events) / np.bincount(event, minlength=n_events),
         landings,
-        _tabular_chances(own, counts) if tabular else _jump_chances(own, counts, landings, adjacent),
+        _tabular_chances(own, counts)
+        if tabular
+        else _jump_chances(own, counts, landings, adjacent),
         _over(endings, endings.sum(axis=1)),
     )

@@ -150,7 +150,10 @@ def explore(
             explorer = Explorer(actions, steps, transform, rng)
             # At a frontier the model is soon out of date, so rounds are shorter there, for as
             # long as refitting stays cheap.
-            hurry = explorer.at_a_frontier and n_rounds < 150 / (1 if steps is None else steps.dim) ** 1.5
+            hurry = (
+                explorer.at_a_frontier
+                and n_rounds < 150 / (1 if steps is None else steps.dim) ** 1.5
+            )
             size = min(max(n_steps // (50 if hurry else 8), 500), n_steps - taken)
             new = collect(env, size, policy=explorer, seed=rng)
             steps, taken = new if steps is None else steps + new, taken + size

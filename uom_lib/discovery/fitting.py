@@ -1,7 +1,7 @@
 """From logged steps and a graph to their :class:`Dynamics`."""
 
 from itertools import product
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -11,14 +11,23 @@ from uom_lib.checks import Flags, Floats, Ints
 from uom_lib.discovery import regression
 from uom_lib.discovery.counting import count_events, tally
 from uom_lib.discovery.dynamics import Dynamics
-from uom_lib.discovery.graphing import has_no_arrival, jumps, thinned
+from uom_lib.discovery.graphing import has_no_arrival, thinned
 from uom_lib.discovery.imagining import LocalModels
+from uom_lib.discovery.placing import Placed, place
 from uom_lib.experience.transitions import Transitions
 from uom_lib.graphs.graph import Graph
 from uom_lib.graphs.neighbours import Blocks
 
 MAX_ACTIONS = 100  # unless the problem is tabular
 NOISY = 0.1  # residuals are imagined too if they are larger than this share of a cell
+
+
+class _Fit(NamedTuple):
+    local: LocalModels
+    cell_sizes: Floats
+    tried: Flags
+    adjacent: sparse.csr_array
+    last_steps: tuple[Ints, Ints]  # nodes, and rows that ended an episode near each
 
 
 def action_grid(low: Floats, high: Floats) -> Floats:
@@ -54,15 +63,6 @@ def _action_terms(steps: Transitions, held: Any, rows: Ints) -> tuple[Floats, Fl
     middle, half = held.min(axis=0) + half, np.where(half > 0, half, np.inf)
     ours, logged = (held - middle) / half, (steps.actions[rows] - middle) / half
     return np.c_[ours, ours**2], np.c_[logged, logged**2]
-
-
-def _nearest_rows(gaps: Floats, cells: Ints, n_nodes: int) -> tuple[Ints, Flags]:
-    """The row with the least gap in each cell, and whether there is one with a finite gap."""
-    least, rows = np.full(n_nodes, np.inf), np.zeros(n_nodes, np.int64)
-    np.minimum.at(least, cells, gaps)
-    best = np.flatnonzero(gaps == least[cells])
-    rows[cells[best]] = best
-    return rows, least < np.inf
 
 
 def _neighbours(anchors: Floats, known: Flags, source: Ints, target: Ints) -> tuple[Any, Floats]:
@@ -109,98 +109,92 @@ def _shunned(taken: Ints, moved: Flags, n_actions: int) -> Flags:
     return np.asarray(~seen & (moved.sum(axis=1) >= 10 * n_actions))
 
 
+def _regressed(
+    steps: Transitions, placed: Placed, actions: Any, taken: Ints, counts: Floats
+) -> _Fit:
+    """The local models of a problem whose states are continuous."""
+    if len(actions) > MAX_ACTIONS:
+        raise ValueError(f"there are {len(actions):,} actions; offer at most {MAX_ACTIONS}.")
+    anchors, known, cell, ended = placed.anchors, placed.known, placed.cell, steps.terminated
+    smooth = np.flatnonzero(~placed.counted)
+    goes_on = smooth[~ended[smooth]]
+    adjacent, spacing = _neighbours(anchors, known, cell[goes_on], placed.arrival[goes_on])
+    cell_sizes = np.maximum(placed.cell_sizes(), 0.6 * spacing)
+
+    rows, mass = regression.some_of_each_cell(cell[smooth], ended[smooth])
+    rows = smooth[rows]
+    action_terms, terms = _action_terms(steps, actions, rows)
+    points, moves, rewards = _samples(steps, placed.x, placed.x_next - placed.x, rows)
+    samples = regression.Samples(points, terms, moves, rewards, ended[rows], mass)
+    near, reach = regression.nearest_samples(anchors, samples)
+    weights, residuals = regression.fit_moves(anchors, samples, near, reach)
+    errors = np.sqrt((residuals**2).sum(axis=2).mean(axis=1))
+    noise = np.zeros((len(anchors), len(actions), 1, anchors.shape[1]))
+    if len(actions) == 1 or np.median((errors - NOISY * cell_sizes)[known]) > 0:
+        noise = regression.particles(residuals, taken[rows][near], len(actions))
+    margin = 1 + 4 / np.sqrt(counts.sum(axis=0).clip(1))  # a few states span less than their cell
+    local = LocalModels(
+        anchors=anchors,
+        first=adjacent.indptr.astype(np.int64),
+        neighbours=adjacent.indices.astype(np.int64),
+        radius=cell_sizes * margin,
+        reach=reach,
+        weights=weights,
+        reward_range=np.c_[rewards[near].min(axis=1), rewards[near].max(axis=1)],
+        noise=noise,
+        ending=regression.fit_endings(anchors, samples, near, reach),
+        action_terms=np.ascontiguousarray(action_terms),
+    )
+
+    tried = np.tile(known, (len(actions), 1))
+    if steps.n_actions:
+        shunned = _shunned(taken[rows][near], moves[near].any(axis=2), len(actions))  # type: ignore[arg-type, unused-ignore]
+        tried &= (counts > 0) | (~shunned & counts.any(axis=1, keepdims=True))
+    ends = samples.ended[near]
+    node, rank = np.nonzero(ends & (ends.cumsum(axis=1) <= 3))  # the three nearest endings
+    return _Fit(local, cell_sizes, tried, adjacent, (node, rows[near[node, rank]]))
+
+
+def _only_counted(anchors: Floats, counts: Floats) -> _Fit:
+    """A tabular problem has no local models, and its states no neighbours."""
+    sizes, nothing = np.zeros(len(anchors)), cast(Any, np.empty(0, np.int64))
+    local = LocalModels(anchors, nothing, nothing, sizes, *[nothing] * 6)
+    alone = sparse.eye_array(len(anchors), format="csr")
+    return _Fit(local, sizes, counts > 0, alone, (nothing, nothing))
+
+
 def fit_dynamics(steps: Transitions, transformed: Transitions, graph: Graph) -> Dynamics:
     """Model ``steps`` on the ``graph`` of their ``transformed`` version."""
-    axes, n, ended = np.ptp(graph.nodes, axis=0) > 0, len(graph.nodes), steps.terminated
-    axes |= ~axes.any()
-    x, x_next, nodes = (
-        np.ascontiguousarray(((states - graph.low) / graph.span)[:, axes])
-        for states in (transformed.states, transformed.next_states, graph.nodes)
-    )
-    actions, taken = _held_actions(steps)
-
-    # A node's anchor is the nearest logged state, so that imagining starts from real ones.
-    blocks = Blocks(x)
-    gaps = np.linalg.norm(x - nodes[cell := blocks.nearest(nodes)], axis=1)
-    tabular = bool(gaps.max() < 1e-9)
-    counted = np.full(len(x), True) if tabular else jumps(x, x_next)
-    gaps[counted & (not tabular)] = np.inf
-    stands_for, left = _nearest_rows(gaps, cell, n)
-    anchors = np.where(left[:, None], x[stands_for], nodes)
-    known = left | (tabular & (graph.terminations > 0))
-    numbers, loose = np.flatnonzero(known), np.flatnonzero(~steps.continues)
-    cell = numbers[blocks.nearest(anchors[known])]
-    arrival = np.roll(cell, -1)
-    arrival[loose] = numbers[Blocks(x_next[loose]).nearest(anchors[known])]
+    placed, (actions, taken), n = place(transformed, graph), _held_actions(steps), len(graph.nodes)
+    x, cell, counted, tabular = placed.x, placed.cell, placed.counted, placed.tabular
     counts: Any = np.bincount(taken * n + cell, minlength=len(actions) * n).reshape(-1, n) * 1.0
-    cell_sizes, smooth = np.zeros(n), np.flatnonzero(~counted)
-    np.maximum.at(cell_sizes, cell[smooth], np.linalg.norm(x - anchors[cell], axis=1)[smooth])
-
     if tabular:
-        # Nothing is known of a state that was never left, so the step to it goes nowhere.
-        unknown = (abs(x_next - anchors[arrival]).max(axis=1) > 1e-9) | ~left[arrival]
-        arrival = np.where(unknown & ~ended, cell, arrival)
-        adjacent, last_steps = sparse.eye_array(n, format="csr"), (smooth, smooth)
-        tried, nothing = counts > 0, cast(Any, np.empty(0))
-        local = LocalModels(anchors, nothing, nothing, cell_sizes, *[nothing] * 6)
+        fit = _only_counted(placed.anchors, counts)
     else:
-        if len(actions) > MAX_ACTIONS:
-            raise ValueError(f"there are {len(actions):,} actions; offer at most {MAX_ACTIONS}.")
-        goes_on = smooth[~ended[smooth]]
-        adjacent, spacing = _neighbours(anchors, known, cell[goes_on], arrival[goes_on])
-        cell_sizes = np.maximum(cell_sizes, 0.6 * spacing)
-        rows, mass = regression.some_of_each_cell(cell[smooth], ended[smooth])
-        rows = smooth[rows]
-        action_terms, terms = _action_terms(steps, actions, rows)
-        points, moves, rewards = _samples(steps, x, x_next - x, rows)
-        samples = regression.Samples(points, terms, moves, rewards, ended[rows], mass)
-        near, reach = regression.nearest_samples(anchors, samples)
-        weights, residuals = regression.fit_moves(anchors, samples, near, reach)
-        errors = np.sqrt((residuals**2).sum(axis=2).mean(axis=1))
-        noise = np.zeros((n, len(actions), 1, x.shape[1]))
-        if len(actions) == 1 or np.median((errors - NOISY * cell_sizes)[known]) > 0:
-            noise = regression.particles(residuals, taken[rows][near], len(actions))
-        local = LocalModels(
-            anchors,
-            adjacent.indptr.astype(np.int64),
-            adjacent.indices.astype(np.int64),
-            cell_sizes
-            * (1 + 4 / np.sqrt(counts.sum(axis=0).clip(1))),  # few states span too little
-            reach,
-            weights,
-            np.c_[rewards[near].min(axis=1), rewards[near].max(axis=1)],
-            noise,
-            regression.fit_endings(anchors, samples, near, reach),
-            np.ascontiguousarray(action_terms),
-        )
-        tried = np.tile(known, (len(actions), 1))
-        if steps.n_actions:
-            shunned = _shunned(taken[rows][near], moves[near].any(axis=2), len(actions))  # type: ignore[arg-type, unused-ignore]
-            tried &= (counts > 0) | (~shunned & counts.any(axis=1, keepdims=True))
-        ends = samples.ended[near]
-        node, rank = np.nonzero(ends & (ends.cumsum(axis=1) <= 3))  # the three nearest endings
-        last_steps = node, rows[near[node, rank]]
+        fit = _regressed(steps, placed, actions, taken, counts)
+    moves, jumped = (taken, cell, placed.arrival), np.flatnonzero(counted)
 
-    ordinary = smooth if len(smooth) else np.arange(len(x))
+    ordinary = np.flatnonzero(~counted | tabular)
     some, onward = thinned(ordinary, 20_000), steps.states[ordinary]
     centred = (states[some] - states[some].mean(axis=0) for states in (x, steps.states))
-    jumped, first_visits = np.flatnonzero(counted), np.full(n, -1)
+    first_visits = np.full(n, -1)
     first_visits[cell[::-1]] = np.arange(len(cell))[::-1]
+    smooth_twice = steps.continues & ~counted & ~np.roll(counted, -1)
     return Dynamics(
-        graph.low,
-        graph.span,
-        axes,
-        local,
-        count_events(steps, (taken, cell, arrival), counts, jumped, last_steps, adjacent),
-        tabular,
-        known,
-        steps.states[stands_for],
-        np.zeros((x.shape[1], steps.dim)) if tabular else np.linalg.lstsq(*centred)[0],
-        np.array([(column.min(), column.max()) for column in onward.T]).T,
-        cell_sizes,
-        actions,
-        counts,
-        tried,
-        first_visits,
-        _persistence(x_next - x, steps.continues & ~counted & ~np.roll(counted, -1)),
+        low=graph.low,
+        span=graph.span,
+        axes=placed.axes,
+        local=fit.local,
+        events=count_events(steps, moves, counts, jumped, fit.last_steps, fit.adjacent),
+        tabular=tabular,
+        known=placed.known,
+        states=steps.states[placed.anchor_rows],
+        unscale=np.zeros((x.shape[1], steps.dim)) if tabular else np.linalg.lstsq(*centred)[0],
+        bounds=np.array([(column.min(), column.max()) for column in onward.T]).T,
+        cell_sizes=fit.cell_sizes,
+        actions=actions,
+        counts=counts,
+        tried=fit.tried,
+        first_visits=first_visits,
+        persistence=_persistence(placed.x_next - x, smooth_twice),
     )

@@ -107,6 +107,7 @@ class Skills(OptionLibrary):
 
         Arguments of :func:`discover` that were set by hand are kept, and the rest chosen afresh.
         The default seed is the number of steps so far, so that each update explores differently.
+        What :meth:`Plan.rollouts` returns is added with the environment's rewards, if passed whole.
         """
         rng = as_generator(len(self.steps) if seed is None else seed)
         if isinstance(more, Transitions):

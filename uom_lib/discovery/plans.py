@@ -222,7 +222,8 @@ class Plan:
             k: rows.groupby("episode").realised.first().to_numpy() for k, rows in along.items()
         }
         located = skills.locate(runs["plan"].states)
-        return report(skills.holds.dynamics, skills.newly_found, located, along["plan"], scores)
+        dynamics, late = skills.holds.dynamics, skills.newly_found
+        return report(dynamics, self.values, late, located, along["plan"], scores)
 
 
 def run_episodes(
@@ -255,16 +256,8 @@ def run_episodes(
         for time in range(1, limit + 1):
             arrival, reward, ended, cut = stepper.step(action := act(state))
             cut = not ended and (cut or time == limit)
-            rows.append(
-                (
-                    state,
-                    labels.index(action) if labels else np.ravel(action),
-                    arrival,
-                    reward,
-                    ended,
-                    cut,
-                )
-            )
+            code = labels.index(action) if labels else np.ravel(action)
+            rows.append((state, code, arrival, reward, ended, cut))
             state = arrival
             if ended or cut:
                 break
