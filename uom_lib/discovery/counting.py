@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from uom_lib.checks import Floats, Ints
+from uom_lib.checks import Flags, Floats, Ints
+from uom_lib.discovery.placing import Placed
 from uom_lib.experience.transitions import Transitions
 
 THIN = 10  # a count below this is topped up
@@ -51,67 +52,68 @@ def _tabular_chances(own: sparse.csr_array, counts: Floats) -> sparse.csr_array:
     return _over(own + sparse.diags_array(extra) @ usual, tries + extra)
 
 
-def _jump_chances(own: Any, counts: Floats, landings: Any, adjacent: Any) -> sparse.csr_array:
+def _repeatable(own: sparse.csr_array, leaps: Floats, pool: sparse.csr_array) -> Flags:
+    """Whether, in each ``pool`` of rows, many pairs of jumps from one row have landed together.
+
+    Together means that their ``leaps`` differ by about a tenth of their length, or less.
+    """
+    count, sums, squares = own.sum(axis=1), own @ leaps, own @ (leaps**2).sum(axis=1)
+    scatter, length = count * squares - (sums**2).sum(axis=1), (count - 1) * squares
+    return np.asarray((pool @ scatter < pool @ length / 100) & (pool @ (count**2 - count) >= 20))
+
+
+def _jump_chances(own: Any, counts: Floats, leaps: Floats, adjacent: Any) -> sparse.csr_array:
     """The same among continuous states: whether a step jumps, and then where it lands.
 
-    If one action from one place has landed far apart, chance picks the landing, and all jumps round
-    the node count alike. A row's own would mislead, even if many: a driver who knew where the jump
-    would land chose its action to suit, and a plan would take that action for the cause.
+    Unless landings are repeatable, all jumps round the node count alike. A row's own would mislead,
+    even if many: a driver who knew where a jump would land chose its action to suit, and a plan
+    would take that action for the cause.
     """
     jumped, at_node = own.sum(axis=1), _at_node(counts)
-    around, cells = adjacent @ at_node, own @ landings
-    both_ended = (jumped - cells.sum(axis=1)) ** 2
-    close = (cells @ (adjacent @ adjacent > 0) * cells).sum(axis=1) + both_ended
-    apart, pairs = around @ (jumped**2 - close), around @ (jumped**2 - jumped)
-    trusted = at_node.T @ ((apart + 1) / (pairs + 1) < 0.05)
+    around = adjacent @ at_node
+    trusted = at_node.T @ _repeatable(own, leaps, around)
     extra = THIN * at_node.T @ (at_node @ jumped / counts.sum(axis=0).clip(1))
     usual = at_node.T @ _over(around @ own, around @ jumped)
-    mixed = (
-        sparse.diags_array(trusted) @ own
-        + sparse.diags_array(extra + (1 - trusted) * jumped) @ usual
-    )
-    return _over(mixed, counts.ravel() + THIN)
+    borrowed = sparse.diags_array(extra + (1 - trusted) * jumped) @ usual
+    return _over(sparse.diags_array(trusted) @ own + borrowed, counts.ravel() + THIN)
 
 
 def count_events(
     steps: Transitions,
-    moves: tuple[Ints, Ints, Ints],
+    placed: Placed,
+    taken: Ints,
     counts: Floats,
-    jumped: Ints,
     last_steps: tuple[Ints, Ints],
     adjacent: sparse.csr_array,
 ) -> Events:
-    """Merge the rows that ``jumped`` alike, and list those that ended episodes near each node.
+    """Merge the counted rows that are alike, and list those that ended episodes near each node.
 
-    ``moves`` holds each row's action, cell and next cell, and ``last_steps`` nodes and rows.
+    ``taken`` holds each row's action, and ``last_steps`` nodes and rows.
     """
-    (taken, cell, arrival), n, ended = moves, counts.shape[1], steps.terminated
-    tabular = len(jumped) == len(steps)
-    if not tabular:  # a lone jump is a bad reading
+    cell, arrival, ended, n = placed.cell, placed.arrival, steps.terminated, counts.shape[1]
+    jumped = np.flatnonzero(placed.counted)
+    if not placed.tabular:  # a lone jump is a bad reading
         jumped = jumped[(adjacent @ np.bincount(cell[jumped], minlength=n))[cell[jumped]] > 2]
     pair = taken[jumped] * n + cell[jumped]
     keys = np.r_[(pair * n + arrival[jumped]) * 2 + ended[jumped], -1 - last_steps[1]]
     _, first, event = np.unique(keys, return_index=True, return_inverse=True)
     rows, n_events = np.r_[jumped, last_steps[1]], len(first)
-    jump, ending = np.split(event, [len(jumped)])
+    (jump, ending), first = np.split(event, [len(jumped)]), rows[first]
 
-    first = rows[first]
-    goes_on = np.flatnonzero(~ended[first])
-    landings = tally(goes_on, arrival[first][goes_on], (n_events, n))
-    own, endings = (
-        tally(pair, jump, (counts.size, n_events)),
-        tally(last_steps[0], ending, (n, n_events)),
-    )
+    own = tally(pair, jump, (counts.size, n_events))
+    if placed.tabular:
+        jumps = _tabular_chances(own, counts)
+    else:
+        jumps = _jump_chances(own, counts, placed.x_next[first] - placed.x[first], adjacent)
+    endings, goes_on = tally(last_steps[0], ending, (n, n_events)), np.flatnonzero(~ended[first])
     rewards = np.zeros(len(rows)) if steps.rewards is None else steps.rewards[rows]
     actions: Any = np.zeros(n_events) if steps.actions is None else steps.actions[first]
     return Events(
-        steps.states[first],
-        np.array(steps.action_labels)[actions] if steps.n_actions else actions,
-        steps.next_states[first],
-        np.bincount(event, rewards, n_events) / np.bincount(event, minlength=n_events),
-        landings,
-        _tabular_chances(own, counts)
-        if tabular
-        else _jump_chances(own, counts, landings, adjacent),
-        _over(endings, endings.sum(axis=1)),
+        states=steps.states[first],
+        actions=np.array(steps.action_labels)[actions] if steps.n_actions else actions,
+        arrivals=steps.next_states[first],
+        rewards=np.bincount(event, rewards, n_events) / np.bincount(event, minlength=n_events),
+        landings=tally(goes_on, arrival[first][goes_on], (n_events, n)),
+        jumps=jumps,
+        endings=_over(endings, endings.sum(axis=1)),
     )

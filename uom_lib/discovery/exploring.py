@@ -134,7 +134,7 @@ class Explorer:
         arrived = counts.min() == 0 if self.dynamics.tabular else self.worth_staying[cell]
         action = counts.argmin() if arrived else self.policy[cell]
         counts[action] += self.hold
-        return action, arrived
+        return int(action), arrived
 
 
 def explore(

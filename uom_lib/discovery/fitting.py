@@ -172,7 +172,6 @@ def fit_dynamics(steps: Transitions, transformed: Transitions, graph: Graph) -> 
         fit = _only_counted(placed.anchors, counts)
     else:
         fit = _regressed(steps, placed, actions, taken, counts)
-    moves, jumped = (taken, cell, placed.arrival), np.flatnonzero(counted)
 
     ordinary = np.flatnonzero(~counted | tabular)
     some, onward = thinned(ordinary, 20_000), steps.states[ordinary]
@@ -185,7 +184,7 @@ def fit_dynamics(steps: Transitions, transformed: Transitions, graph: Graph) -> 
         span=graph.span,
         axes=placed.axes,
         local=fit.local,
-        events=count_events(steps, moves, counts, jumped, fit.last_steps, fit.adjacent),
+        events=count_events(steps, placed, taken, counts, fit.last_steps, fit.adjacent),
         tabular=tabular,
         known=placed.known,
         states=steps.states[placed.anchor_rows],
