@@ -154,6 +154,25 @@ def test_a_step_cost_leads_to_the_end_and_a_wage_away_from_it():
         routes.plan(np.arange(400) == 399)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_distant_hazard_does_not_lower_a_peak_that_lies_near_its_windows_edge(seed):
+    grid = GridMap(["." * 30] * 30)
+    routes = ul.landmark_options(grid.mdp, 0.999, region_size=10, seed=seed)
+    r = np.zeros(900)
+    r[goal := grid.state(8, 8)], r[-1] = 1, -1000
+    route = routes.plan(r)
+    best = three_values(grid.mdp, route.policy(), r, 0.999)[2]
+    assert route.value(goal) == pytest.approx(best[goal], rel=0.05)
+
+
+def test_hundreds_of_peaks_are_served_though_the_later_ones_roughly(rng):
+    grid = GridMap.caves(130, seed=3)
+    hills = ndimage.gaussian_filter(rng.normal(size=grid.free.shape), 2)[grid.free]
+    routes = ul.landmark_options(grid.mdp, 0.98, region_size=2, seed=0)
+    assert len(routes.landmarks) > 4096  # more than one call of the kernel takes
+    assert share(routes, -np.exp(hills / hills.std() / 2)) > 0.97
+
+
 @pytest.fixture(scope="module")
 def small():
     grid = GridMap.caves(36, seed=1)

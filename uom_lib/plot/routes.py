@@ -1,6 +1,5 @@
 """Routes on a large map: a picture, and a figure that plans in the reader's browser."""
 
-import base64
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,7 +10,7 @@ from matplotlib.colors import CenteredNorm
 
 from uom_lib.domains.grid_map import GridMap
 from uom_lib.options.landmarks.routes import LandmarkOptions
-from uom_lib.plot.frames import Frame
+from uom_lib.plot.frames import Frame, packed
 from uom_lib.plot.style import COLOURS, DIVERGING, INK, ORANGE, subplots
 
 GOAL_STEPS, HAZARD_COST, HAZARD_WIDTH = 3, 3, 0.06  # the last is a share of the map's longer side
@@ -33,19 +32,6 @@ def map_values(grid: GridMap, values: Any, ax: Any = None, label: str = "", **op
         plt.colorbar(image, ax=ax, label=label, shrink=0.8)
     ax.set(xlabel="column", ylabel="row")
     return ax  # type: ignore[no-any-return, unused-ignore]
-
-
-def _packed(array: Any) -> list[str]:
-    """The name of a JavaScript typed array, and the bytes that fill it."""
-    kind = (
-        "Float32"
-        if array.dtype.kind == "f"
-        else "Int32"
-        if array.max(initial=0) >= 2**16
-        else "Uint16"
-    )
-    little_endian = np.dtype(kind.lower()).newbyteorder("<")
-    return [f"{kind}Array", base64.b64encode(array.astype(little_endian).tobytes()).decode()]
 
 
 def route_map(grid: GridMap, routes: LandmarkOptions) -> Frame:
@@ -92,7 +78,7 @@ def route_map(grid: GridMap, routes: LandmarkOptions) -> Frame:
     for name, X in [("u", routes.U), ("m", routes.M)]:
         arrays |= {f"{name}Bounds": X.indptr, f"{name}Columns": X.indices, f"{name}Weights": X.data}
     data = {
-        "arrays": {name: _packed(array) for name, array in arrays.items()},
+        "arrays": {name: packed(array) for name, array in arrays.items()},
         "world": {"width": width, "height": height, "gamma": routes.gamma, "slip": grid.slip},
         "shapes": {"goalSteps": GOAL_STEPS, "hazardCost": HAZARD_COST, "radius": radius},
         "opening": [("start", start), ("goal", goal), *(("hazard", s) for s in hazards)],

@@ -1,13 +1,12 @@
-"""The compiled loops. Each touches a list of states or the landmarks, never the whole MDP."""
+"""The compiled loops over a list of states, which never touch the whole MDP."""
 
-import heapq
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from uom_lib.checks import Floats, Ints
-from uom_lib.compiling import compiled
+from uom_lib.checks import Floats
+from uom_lib.compiling import compiled, inlined
 
 SETTLED = 0.2  # values have settled once none moves by this share of what a step changes it by
 MOST_SWEEPS = 200
@@ -32,19 +31,43 @@ class Rows(NamedTuple):
         return self.columns[self.bounds[i] : self.bounds[i + 1]]
 
 
-@compiled
-def search(graph: Rows, start: int, size: int, found: Any, depth: Any) -> int:
-    """Search breadth first from the ``size`` states nearest to ``start``; count the states found.
+row = compiled(Rows.at)  # kernels cannot call methods
 
-    They go in ``found``, nearest first. ``depth`` is 1 at the start, and 0 until a state is found.
+
+class Workspace(NamedTuple):
+    """Arrays with an entry for every state, of which each calculation sets and reads only a few.
+
+    Row ``s * n_actions + a`` of ``moves`` is γ P(· | s, a).
+    """
+
+    moves: Rows
+    n_actions: int
+    gamma: float
+    W: Floats
+    Q: Floats
+    u: Floats
+    p: Floats
+    policy: Any
+    depth: Any
+
+
+@compiled
+def search(graph: Rows, start: int, size: int, goal: int, found: Any, depth: Any) -> Any:
+    """Search breadth first from the ``size`` states nearest to ``start``, and on past ``goal``.
+
+    Returns how many states it searched from, and how many it found. They go in ``found``, nearest
+    first. ``depth`` is 1 at the start, and 0 until a state is found. A state that is marked -1
+    lies out of bounds: it gets a depth, but is not listed or searched from.
     """
     found[0], depth[start], done, count = start, 1, 0, 1
-    while done < min(count, size):
+    while done < count and (done < size or not 0 < depth[goal] < depth[found[done]] - 1):
         s, done = found[done], done + 1
         for t in graph.columns[graph.bounds[s] : graph.bounds[s + 1]]:
-            if not depth[t]:
-                found[count], depth[t], count = t, depth[s] + 1, count + 1
-    return count
+            if depth[t] == 0:
+                found[count], count = t, count + 1
+            if depth[t] <= 0:
+                depth[t] = depth[s] + 1
+    return done, count
 
 
 @compiled(fastmath={"contract"})
@@ -56,24 +79,30 @@ def expected(rows: Rows, i: int, values: Floats) -> float:
     return total
 
 
+@inlined
+def best_action(moves: Rows, s: int, n_actions: int, values: Floats) -> tuple[float, int]:
+    """The greatest discounted next value from ``s``, and the action that has it."""
+    best, action = -np.inf, 0
+    for a in range(n_actions):
+        onward = expected(moves, s * n_actions + a, values)
+        if onward > best:
+            best, action = onward, a
+    return best, action
+
+
 @compiled
-def improve(
-    moves: Rows, states: Any, r: Floats, W: Floats, Q: Floats, policy: Ints, limits: Any
-) -> None:
+def improve(work: Workspace, states: Any, r: Floats, slack: float, sweeps: int) -> None:
     """Value iteration on ``states``, to and fro. ``W`` is a lower bound, and only rises.
 
-    Row ``s * n_actions + a`` of ``moves`` is γ P(· | s, a). ``Q`` gets the last backup.
+    ``Q`` gets the last backup, and ``policy`` its action.
     """
-    (gamma, slack, sweeps), n_actions = limits, (len(moves.bounds) - 1) // len(W)
+    moves, n_actions, gamma, W, Q = work.moves, work.n_actions, work.gamma, work.W, work.Q
     for sweep in range(sweeps):
         settled = True
         for i in range(len(states)):
-            s, best, action = states[-1 - i if sweep % 2 else i], -np.inf, 0
-            for a in range(n_actions):
-                onward = expected(moves, s * n_actions + a, W)
-                if onward > best:
-                    best, action = onward, a
-            Q[s], policy[s] = r[s] + best, action
+            s = states[-1 - i if sweep % 2 else i]
+            best, work.policy[s] = best_action(moves, s, n_actions, W)
+            Q[s] = r[s] + best
             settled &= Q[s] - W[s] <= SETTLED * abs(r[s] - (1 - gamma) * W[s]) + slack
             W[s] = max(W[s], Q[s])
         if settled:
@@ -81,89 +110,30 @@ def improve(
 
 
 @compiled
-def occupy(moves: Rows, states: Any, policy: Ints, start: int, u: Floats, p: Floats) -> None:
+def occupy(work: Workspace, start: int, states: Any, outline: Any, rest: float) -> None:
     """Follow ``policy`` from ``start`` until it steps out of ``states`` (Yao et al., Definition 1).
 
-    ``p`` is the discounted chance of being in each state, and ``u`` adds up what has left them.
+    ``p`` is the discounted chance of being in each state of ``outline``, and ``u`` adds up what has
+    left them, until only ``rest`` still moves.
     """
-    n_actions = (len(moves.bounds) - 1) // len(u)
+    moves, u, p = work.moves, work.u, work.p
 
     def leave(s: int) -> Any:
-        chance, i = p[s], s * n_actions + policy[s]
+        chance, i = p[s], s * work.n_actions + work.policy[s]
         u[s], p[s] = u[s] + chance, 0
         for k in range(moves.bounds[i], moves.bounds[i + 1]):
             p[moves.columns[k]] += chance * moves.weights[k]
         return chance
 
+    for s in outline:
+        u[s] = p[s] = 0
     p[start] = 1
     leave(start)
     for sweep in range(MOST_SWEEPS):
         moved = 0.0
         for i in range(len(states)):
             s = states[i if sweep % 2 else -1 - i]
-            if p[s] > NEGLIGIBLE / 100:
+            if p[s] > rest / 100:
                 moved += leave(s)
-        if moved < NEGLIGIBLE:
+        if moved < rest:
             break
-
-
-@compiled
-def propagate(M: Rows, into: Rows, starts: Ints, returns: Floats, V: Floats, risen: Any) -> bool:
-    """Value iteration over the options, backing up those that lead ``into`` a risen landmark.
-
-    The best landmark goes first, as in Dijkstra's algorithm, so that most are taken up only once.
-    Where chance makes them all depend on each other that is slow, so it gives up and returns False.
-    """
-    heap = [(-V[j], np.int64(j)) for j in risen]
-    heapq.heapify(heap)
-    for _ in range(10 * len(starts) + 1000):
-        if not heap:
-            return True
-        key, j = heapq.heappop(heap)
-        if -key < V[j]:
-            continue
-        for k in range(into.bounds[j], into.bounds[j + 1]):
-            o = np.int64(into.columns[k])
-            i, value = starts[o], returns[o] + expected(M, o, V)
-            if value > V[i] + 1e-6 * abs(value):
-                V[i] = value
-                heapq.heappush(heap, (-value, i))
-    return False
-
-
-@compiled(fastmath=True)
-def extremes(members: Rows, r: Floats, least: Floats, most: Floats) -> None:
-    """The least and the greatest reward in each region."""
-    for j in range(len(most)):
-        low = high = r[members.columns[members.bounds[j]]]
-        for k in range(members.bounds[j], members.bounds[j + 1]):
-            low, high = min(low, r[members.columns[k]]), max(high, r[members.columns[k]])
-        least[j], most[j] = low, high
-
-
-@compiled
-def look_ahead(moves: Rows, states: Any, r: Floats, W: Floats) -> None:
-    """Turn ``W`` from the reward into about the best mean reward of the next four steps."""
-    n_actions = (len(moves.bounds) - 1) // len(r)
-    for _ in range(4):
-        for s in states:
-            best = -np.inf
-            for a in range(n_actions):
-                best = max(best, expected(moves, s * n_actions + a, W))
-            W[s] = (r[s] + 3 * best) / 4
-
-
-@compiled
-def set_floors(
-    states: Any, region: Ints, around: Rows, homing: Floats, known: Any, W: Floats
-) -> None:
-    """Bound each state's value from below: it can walk to its landmark, at the worst pay nearby."""
-    (V, least, peak, peak_value), j, worst = known, -1, 0.0
-    for s in states:
-        if region[s] != j:
-            j, worst = region[s], np.inf
-            for k in around.columns[around.bounds[j] : around.bounds[j + 1]]:
-                worst = min(worst, least[k], V[k])
-        W[s] = worst + homing[s] * (V[j] - worst)
-        if s == peak[j]:
-            W[s] = max(W[s], peak_value[j])

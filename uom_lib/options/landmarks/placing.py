@@ -44,7 +44,7 @@ def place_landmarks(graph: sparse.csr_array, size: int, order: Ints) -> tuple[In
     found, depth = np.empty(n, np.uint32), np.zeros(n, np.int32)
 
     def near(start: int, count: int) -> tuple[Any, Any]:
-        states = found[: search(moves, int(start), count, found, depth)]
+        states = found[: search(moves, int(start), count, int(start), found, depth)[1]]
         steps, depth[states] = depth[states] - 1, 0
         return states[:count], steps[:count]
 

@@ -19,17 +19,16 @@ from uom_lib.checks import (
 )
 from uom_lib.compiling import progress
 from uom_lib.options.bellman import Choices
-from uom_lib.options.landmarks import kernels
-from uom_lib.options.landmarks.kernels import NEGLIGIBLE, Rows
+from uom_lib.options.landmarks import planner
+from uom_lib.options.landmarks.kernels import NEGLIGIBLE, Rows, occupy
 from uom_lib.options.landmarks.placing import place_landmarks, two_way_moves
-from uom_lib.options.landmarks.windows import Windows, Workspace
+from uom_lib.options.landmarks.windows import Windows
 from uom_lib.options.mdp import FiniteMDP, Option
 from uom_lib.options.planning import require_payable
 from uom_lib.saving import Saveable
 
 RARE_VISIT = 0.05  # smaller entries of U are shared out among the others
-WORTH_A_LOOK = 0.005  # a peak counts if it adds this share of its height to a landmark's value
-PEAK_STATES, PEAK_SWEEPS = 40, 6
+AT_ONCE = 4096  # regions in one call of a kernel, which Ctrl-C cannot interrupt
 
 
 def _as_indices(name: str, value: Any, count: int, below: int) -> Ints:
@@ -73,8 +72,8 @@ class LandmarkOptions(Saveable):
     targets: Ints
     U: sparse.csr_array
     M: sparse.csr_array
-    _M: Rows = field(init=False)
-    _into: Rows = field(init=False)
+    _U: sparse.coo_array = field(init=False)
+    _network: planner.Network = field(init=False)
     _windows: Windows = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,8 +85,10 @@ class LandmarkOptions(Saveable):
         at_home = (self.region[self.landmarks] == np.arange(k)).all()
         if not at_home or U.shape != (n_options, n) or len(homing) != n:
             raise ValueError("the arrays do not fit each other; make them with landmark_options.")
-        vars(self).update(U=U, M=M, homing=frozen(homing), _M=Rows.of(M), _into=Rows.of(M.T))
-        vars(self).update(_windows=Windows(self.mdp, self.gamma, self.region))
+        vars(self).update(U=U, M=M, homing=(homing := frozen(homing)))
+        network = planner.Network(self.landmarks, homing, self.starts, Rows.of(M), Rows.of(M.T))
+        vars(self).update(_network=network, _windows=Windows.of(self.mdp, self.gamma, self.region))
+        vars(self).update(_U=U.tocsc().tocoo())  # in this order, it reads a reward straight through
 
     def __repr__(self) -> str:
         return f"LandmarkOptions({len(self.landmarks):,} landmarks, {len(self.starts):,} options)"
@@ -95,9 +96,10 @@ class LandmarkOptions(Saveable):
     def option(self, number: int) -> Option:
         """One of the options. It stops at its target, or on straying from the regions near it."""
         i, j, n = self.starts[number], self.targets[number], self.mdp.n_states
-        work, everywhere = Workspace(self._windows), np.arange(n)
+        work, everywhere = self._windows.workspace(), np.arange(n)
         host = j if i in self._windows.mutual.at(j) else i
-        going = np.isin(everywhere, work.head_for(self.landmarks[j], host, np.zeros(n)))
+        going = self._windows.head_for(work, self.landmarks[j], host, np.zeros(n))
+        going = np.isin(everywhere, going)
         policy = np.eye(self.mdp.n_actions)[np.where(going, work.policy, 0)]
         return Option(policy, going.astype(float), everywhere == self.landmarks[i])
 
@@ -120,116 +122,68 @@ class Route:
     """
 
     def __init__(self, options: LandmarkOptions, reward: Any) -> None:
-        r, terminal = as_floats("reward", reward, 1).copy(), options.mdp.terminal
-        if len(r) != len(terminal):
-            raise ValueError(f"reward has shape {r.shape}; pass one per state, {terminal.shape}.")
-        require_payable(r, ~terminal)
-        r[ends := np.flatnonzero(terminal)] = 0
-        self._options, self._windows, self._r = options, options._windows, r
-        k = len(options.landmarks)
-        least, most = extremes = np.empty((2, k))
-        kernels.extremes(self._windows.members, r, least, most)
+        reward, terminal = as_floats("reward", reward, 1), options.mdp.terminal
+        if reward.shape != terminal.shape:
+            raise ValueError(
+                f"reward has shape {reward.shape}; pass one per state, {terminal.shape}."
+            )
+        if terminal.any():
+            require_payable(reward, ~terminal)
+            reward = np.where(terminal, 0, reward)
+        self._options, self._windows, k = options, options._windows, len(options.landmarks)
+        least, most = extremes = np.full((2, k), [[np.inf], [-np.inf]])
+        r = np.empty_like(reward)
+        usual = planner.read_reward(reward, self._windows.region, r, least, most)
         if abs(extremes).max() > 1e280:
             raise ValueError(f"reward reaches {abs(extremes).max():g}, which is too large.")
-        extremes /= 1 - options.gamma  # the values of earning them for ever
-        V, peak, peak_value = np.full(k, least.min()), np.full(k, -1), np.zeros(k)
-        self._known = V, least, peak, peak_value
-
-        self._returns = options.U @ r  # Theorem 1, for every option at once
-        V[options.region[ends]] = 0
-        self._spread(options.region[ends].astype(np.uint32))
-        self._margin = WORTH_A_LOOK * (abs(most - most.mean()) + (most - least).mean())
-        self._margin += 1e-5 * abs(most)
-        self._most, self._planned = most, set[int]()
+        height = abs(most - usual) + abs(most.mean() - usual) + 2e-3 * abs(most)
+        least, most, height = np.array([least, most, height]) / (1 - options.gamma)  # for ever
+        returns = np.atleast_1d(options._U @ r)  # Theorem 1, for every option at once
+        V = np.where(terminal[options.landmarks], 0, least.min())
+        margin, peak, peak_value = np.zeros(k), np.full(k, -1), np.zeros(k)
+        self._known = planner.Known(r, returns, least, most, height, margin, V, peak, peak_value)
+        self._planned = set[int]()
         self._solved: dict[int, tuple[Floats, Ints]] = {}
 
     def __repr__(self) -> str:
-        return f"Route({len(self._most):,} landmarks)"
+        return f"Route({len(self._known.V):,} landmarks)"
 
     @property
     def values(self) -> Floats:
         """Each landmark's value by options alone. Acting cuts their corners, and earns more."""
         for piece in np.unique(self._windows.piece):
-            self._add_peaks(piece, Workspace(self._windows))
-        return self._known[0].copy()
+            self._plan(piece)
+        return self._known.V.copy()
 
-    def _spread(self, risen: Any) -> None:
-        """Value iteration over the options, after the values of some landmarks have risen."""
-        options, V = self._options, self._known[0]
-        if not kernels.propagate(
-            options._M, options._into, options.starts, self._returns, V, risen
-        ):
-            # One more choice at each landmark ends with what it is known to be worth.
-            K = sparse.vstack([options.M, sparse.csr_array((len(V), len(V)))], format="csr")
-            order = np.argsort(starts := np.r_[options.starts, : len(V)])
-            V[:] = Choices(K[order], starts[order]).solve(np.r_[self._returns, V][order], 1e-6)[0]
-
-    def _add_peaks(self, piece: int, work: Workspace) -> None:
-        """No option lingers, so add the peaks of a piece, highest first, while any might help."""
+    def _plan(self, piece: int) -> None:
+        """Find the values of the landmarks in one piece of the MDP, unless that is done."""
         if piece in self._planned:
             return
-        (V, _, peak, peak_value), margin = self._known, self._margin
-        hope = np.where(self._windows.piece == piece, self._most - margin, -np.inf)
-        while len(hopeful := np.flatnonzero(hope > V)):
-            j = hopeful[hope[hopeful].argmax()]
-            hope[j], around = -np.inf, self._windows.around.at(j)
-            state, gain, value = self._linger(j, work)
-            if min(gain, value - V[j]) > margin[j]:
-                peak[j], peak_value[j] = state, value
-                self._solve(j, work, slack=margin[j] / 10)
-                V[around] = np.maximum(V[around], work.W[self._options.landmarks[around]])
-                self._spread(around)
+        options, known, V = self._options, self._known, self._known.V
+        regions = np.flatnonzero(self._windows.piece == piece)
+        regions = regions[np.argsort(-known.most[regions], kind="stable")]
+        risen = regions[options.mdp.terminal[options.landmarks[regions]]]
+        problem = options._network, self._windows, self._windows.workspace(), known
+        for start in range(0, len(regions), AT_ONCE):
+            while not planner.settle(*problem, regions[start : start + AT_ONCE], risen):
+                # Policy iteration, in which one more choice ends with what a landmark is worth now.
+                K = sparse.vstack([options.M, sparse.csr_array((len(V), len(V)))], format="csr")
+                order = np.argsort(starts := np.r_[options.starts, : len(V)])
+                pay, risen = np.r_[known.returns, V][order], risen[:0]
+                V[:] = Choices(K[order], starts[order]).solve(pay, 1e-6)[0]
         self._planned.add(piece)
-
-    def _set_floors(self, j: int, work: Workspace) -> None:
-        places = self._windows.outline.at(j), self._options.region, self._windows.around
-        kernels.set_floors(*places, self._options.homing, self._known, work.W)
-
-    def _solve(self, j: int, work: Workspace, slack: float) -> None:
-        """Value iteration in window ``j``, upwards from what the landmarks and peaks are worth."""
-        self._set_floors(j, work)
-        work.improve(self._windows.inside.at(j), self._r, slack)
-
-    def _peak(self, j: int, work: Workspace) -> int:
-        """The state of region ``j`` with the best few steps ahead. Floors must be set."""
-        windows, r, outline = self._windows, self._r, self._windows.outline.at(j)
-        members, inside = windows.members.at(j), windows.inside.at(j)
-        work.search(members[0], j, len(inside))
-        safe = work.depth[inside] > 0
-        falls = inside[~safe]  # a step that cannot be undone forfeits the peak
-        work.Q[outline] = r[outline]
-        work.Q[falls] -= np.maximum(self._most[j] - work.W[falls], 0) / 4
-        kernels.look_ahead(windows.moves, inside[safe], r, work.Q)
-        return int(members[work.Q[members].argmax()])
-
-    def _linger(self, j: int, work: Workspace) -> tuple[int, float, float]:
-        """Region ``j``'s peak, and the gain and value of an option that keeps returning to it."""
-        windows, r, outline = self._windows, self._r, self._windows.outline.at(j)
-        self._set_floors(j, work)
-        found, depth = work.search(peak := self._peak(j, work), j, PEAK_STATES), work.depth
-        near, again = found[:PEAK_STATES], depth[outline] > 0
-        floor, value, worst = work.W[peak], self._most[j], r[found].min()
-        for _ in range(2):  # policy iteration, from a guess at what each step away costs
-            step_cost = 2 * abs((1 - windows.gamma) * value - worst)
-            work.W[found] = value - step_cost * (depth[found] - 1)
-            work.improve(near[1:], r, sweeps=PEAK_SWEEPS)
-            work.improve(near[:1], r, sweeps=1)
-            u, p = work.model(peak, near[1:], outline, again)
-            value = u @ r[outline] + p @ work.W[outline]
-            if not floor < value < self._most[j] - self._margin[j]:
-                break
-        return peak, value - floor, value
 
     def _best_in(self, region: int) -> tuple[Floats, Ints]:
         """The values and actions of a region's states, each from the window that promises most."""
-        windows, (V, least, *_), work = self._windows, self._known, Workspace(self._windows)
-        self._add_peaks(self._windows.piece[region], work)
-        choices = []
+        windows, known = self._windows, self._known
+        self._plan(windows.piece[region])
+        choices, work = [], windows.workspace()
         for j in windows.mutual.at(region).tolist():
             inside = windows.inside.at(j)
             if j not in self._solved:
-                worst = least[windows.around.at(j)].min()
-                self._solve(j, work, slack=1e-3 * (1 - windows.gamma) * abs(V[j] - worst))
+                # Without slack, values creep up for ever towards a peak that was not worth adding.
+                slack = 5 * (1 - windows.gamma) * known.margin[j]
+                planner.solve(self._options._network, windows, work, known, j, slack)
                 self._solved[j] = work.Q[inside], work.policy[inside]
             places = inside.searchsorted(windows.members.at(region))
             choices.append([part[places] for part in self._solved[j]])
@@ -237,8 +191,8 @@ class Route:
         return Q.max(axis=0), actions[Q.argmax(axis=0), np.arange(Q.shape[1])]
 
     def _best_at(self, state: int) -> tuple[float, int]:
-        if (s := as_count("state", state, 0)) >= len(self._r):
-            raise ValueError(f"state is {s}; pass one below {len(self._r)}.")
+        if (s := as_count("state", state, 0)) >= len(self._known.r):
+            raise ValueError(f"state is {s}; pass one below {len(self._known.r)}.")
         Q, actions = self._best_in(region := self._options.region[s])
         place = self._windows.members.at(region).searchsorted(s)
         return float(Q[place]), int(actions[place])
@@ -253,8 +207,8 @@ class Route:
 
     def policy(self) -> Ints:
         """Every state's action, (states,). It costs as much as acting once in every region."""
-        policy = np.empty(len(self._r), np.int64)
-        for j in progress("Acting", iterable=range(len(self._most))):
+        policy = np.empty(len(self._known.r), np.int64)
+        for j in progress("Acting", iterable=range(len(self._known.V))):
             policy[self._windows.members.at(j)] = self._best_in(j)[1]
         return policy
 
@@ -301,20 +255,21 @@ def landmark_options(
     usual = max(64, round(1.2 * (n := mdp.n_states) ** (1 / 3)))
     size = usual if region_size is None else as_count("region_size", region_size)
     landmarks, region = place_landmarks(two_way_moves(mdp), size, as_generator(seed).permutation(n))
-    work = Workspace(windows := Windows(mdp, gamma, region))
+    work = (windows := Windows.of(mdp, gamma, region)).workspace()
     (homing, no_reward), ends, U, M = np.zeros((2, n)), [], [], []
     for host in progress("Modelling options", iterable=range(len(landmarks))):
         # A window holds the options into its own landmark, and those out of it by one-way moves.
         mutual, outline = set(windows.mutual.at(host).tolist()), windows.outline.at(host)
         exits = set(windows.around.at(host).tolist()) - mutual
-        strayed = np.zeros(len(outline), bool)
-        strayed[outline.searchsorted(windows.beside.at(host))] = True
+        strayed = np.isin(outline, windows.beside.at(host))
         for j, origins in [(host, mutual - {host}), *((j, {host}) for j in exits)]:
-            going = work.head_for(landmarks[j], host, no_reward)
+            going = windows.head_for(work, landmarks[j], host, no_reward)
             if j == host:
                 homing[windows.members.at(j)] = work.W[windows.members.at(j)]
             for i in (i for i in origins if work.W[landmarks[i]] > 0):
-                u, p = work.model(landmarks[i], going, outline, again=strayed)
+                occupy(work, landmarks[i], going, outline, NEGLIGIBLE)
+                attempts = 1 / (1 - work.p[outline] @ strayed)
+                u, p = attempts * work.u[outline], attempts * work.p[outline] * ~strayed
                 often, stops = u > RARE_VISIT, p > NEGLIGIBLE
                 U.append((outline[often], u[often] * u.sum() / u[often].sum()))
                 M.append((region[outline[stops]], p[stops] * p.sum() / p[stops].sum()))
