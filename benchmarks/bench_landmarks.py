@@ -73,7 +73,7 @@ def run(bench):
     chapter, rng = protocol(grid, routes), np.random.default_rng(SEED)
     size, job = f"{len(grid.xy):,} cells", "Landmarks: new reward to first action"
     bench.measure("landmark_options", size, seconds, "s")
-    races = pd.DataFrame([chapter.time_to_match(chapter.race(k, rng)) for k in KINDS[1::2]])
+    races = pd.DataFrame([chapter.time_to_match(chapter.race(k, rng)) for k in KINDS])
     bench.measure("Landmarks: share of the optimal gain", size, races.score.mean(), "", least=0.98)
     bench.measure(job, size, races.landmarks.mean(), "s")
     for rival, name, aim in [
@@ -85,6 +85,12 @@ def run(bench):
         bench.measure(f"{job}, against {name}", size, ratio, "×", least=aim)
 
     r = chapter.draw_reward("hazards", rng)
+    for name, floor in [
+        ("reading the reward", r.max),
+        ("the product with U", lambda: routes.U @ r),
+    ]:
+        ratio = races.Dijkstra.mean() / bench.time(floor)[0]
+        bench.measure(f"Dijkstra with sweeps, over the time of {name}", size, ratio, "×")
     afresh, stored = chapter.traditional_seconds(r, rng) / bench.time(lambda: routes.U @ r)[0]
     bench.measure("Option returns by U, against solving afresh", size, afresh, "×")
     bench.measure("Option returns by U, against stored LU factors", size, stored, "×")
@@ -107,6 +113,6 @@ def run(bench):
     size = f"{cells:,} cells"
     bench.measure("landmark_options", size, seconds, "s", limit=30)
     bench.measure("landmark_options: peak memory, map included", size, gigabytes, "GB", limit=2)
-    bench.measure(f"{job}, mean of four kinds", size, np.mean([*plans.values()]), "s", limit=0.02)
+    bench.measure(f"{job}, slowest of four kinds", size, max(plans.values()), "s", limit=0.02)
     for kind, seconds in plans.items():
         bench.measure(f"{job}, {kind}", size, seconds, "s")
