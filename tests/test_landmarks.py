@@ -165,6 +165,13 @@ def test_a_distant_hazard_does_not_lower_a_peak_that_lies_near_its_windows_edge(
     assert route.value(goal) == pytest.approx(best[goal], rel=0.05)
 
 
+def test_a_window_leaves_room_to_slip_beside_the_ways_to_its_landmark(rng):
+    grid = drawn(rng.random((60, 60)) > 0.3)
+    routes = ul.landmark_options(grid.mdp, 0.999, seed=0)
+    for trail, j in zip(routes.U.tolil().rows, routes.targets, strict=True):
+        assert np.isin(grid.ahead[grid.ahead[trail]], routes._windows.inside.at(j)).all()
+
+
 def test_hundreds_of_peaks_are_served_though_the_later_ones_roughly(rng):
     grid = GridMap.caves(130, seed=3)
     hills = ndimage.gaussian_filter(rng.normal(size=grid.free.shape), 2)[grid.free]

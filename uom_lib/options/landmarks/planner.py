@@ -32,8 +32,8 @@ class Known(NamedTuple):
     """A reward, the options' returns, and what is known of each region.
 
     ``least`` and ``most`` are the values of earning its worst and best reward for ever. ``height``
-    is the scale of what can be gained there, and gains under ``margin`` are ignored. ``V`` and
-    ``peak_value`` are lower bounds at its landmark and its ``peak``, which is -1 if not needed.
+    is the scale of what can be gained there. ``V`` and ``peak_value`` are lower bounds on the
+    values of its landmark and of its ``peak``, which is -1 if none was needed.
     """
 
     r: Floats
@@ -41,7 +41,6 @@ class Known(NamedTuple):
     least: Floats
     most: Floats
     height: Floats
-    margin: Floats
     V: Floats
     peak: Ints
     peak_value: Floats
@@ -164,7 +163,7 @@ def settle(
     V, share, margin = known.V, FIRST_SHARE, 0.0
     heap = [(-V[j], j) for j in risen]
     for j in regions:
-        margin = known.margin[j] = share * known.height[j]
+        margin = share * known.height[j]
         hope = known.most[j] - margin
         if hope <= V[j] or known.peak[j] >= 0:
             continue

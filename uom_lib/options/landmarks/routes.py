@@ -87,7 +87,10 @@ class LandmarkOptions(Saveable):
             raise ValueError("the arrays do not fit each other; make them with landmark_options.")
         vars(self).update(U=U, M=M, homing=(homing := frozen(homing)))
         network = planner.Network(self.landmarks, homing, self.starts, Rows.of(M), Rows.of(M.T))
-        vars(self).update(_network=network, _windows=Windows.of(self.mdp, self.gamma, self.region))
+        arrivals = np.ones(n_options, bool), (self.targets, np.arange(n_options))
+        trails = sparse.csr_array(arrivals, (k, n_options)) @ (U > 0)
+        windows = Windows.of(self.mdp, self.gamma, self.region, trails)
+        vars(self).update(_network=network, _windows=windows)
         vars(self).update(_U=U.tocsc().tocoo())  # in this order, it reads a reward straight through
 
     def __repr__(self) -> str:
@@ -140,8 +143,8 @@ class Route:
         least, most, height = np.array([least, most, height]) / (1 - options.gamma)  # for ever
         returns = np.atleast_1d(options._U @ r)  # Theorem 1, for every option at once
         V = np.where(terminal[options.landmarks], 0, least.min())
-        margin, peak, peak_value = np.zeros(k), np.full(k, -1), np.zeros(k)
-        self._known = planner.Known(r, returns, least, most, height, margin, V, peak, peak_value)
+        peak, peak_value = np.full(k, -1), np.zeros(k)
+        self._known = planner.Known(r, returns, least, most, height, V, peak, peak_value)
         self._planned = set[int]()
         self._solved: dict[int, tuple[Floats, Ints]] = {}
 
@@ -182,7 +185,9 @@ class Route:
             inside = windows.inside.at(j)
             if j not in self._solved:
                 # Without slack, values creep up for ever towards a peak that was not worth adding.
-                slack = 5 * (1 - windows.gamma) * known.margin[j]
+                near = windows.around.at(j)
+                missed = np.where(known.peak[near] < 0, known.most[near] - known.V[near], 0)
+                slack = (1 - windows.gamma) * (5 * missed.max(initial=0) + 1e-3 * known.height[j])
                 planner.solve(self._options._network, windows, work, known, j, slack)
                 self._solved[j] = work.Q[inside], work.policy[inside]
             places = inside.searchsorted(windows.members.at(region))

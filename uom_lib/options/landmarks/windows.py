@@ -34,8 +34,12 @@ class Windows(NamedTuple):
     beside: Rows
 
     @classmethod
-    def of(cls, mdp: FiniteMDP, gamma: float, region: Ints) -> "Windows":
-        """The windows of an MDP, given the number of each state's region."""
+    def of(cls, mdp: FiniteMDP, gamma: float, region: Ints, trails: Any = None) -> "Windows":
+        """The windows of an MDP, given the number of each state's region.
+
+        ``trails`` (regions, states) marks the ways to each landmark. Where one skirts its window,
+        the window widens, or else acting in it would not earn what the option promises.
+        """
         alive, two_way = sparse.diags_array(1.0 * ~mdp.terminal), two_way_moves(mdp)
         by_state = np.arange(mdp.n_states * mdp.n_actions).reshape(mdp.n_actions, -1).T.ravel()
         moves = [sparse.csr_array(alive @ P) for P in mdp.transitions]
@@ -45,6 +49,8 @@ class Windows(NamedTuple):
         around = neighbours(graph, members)
         piece = csgraph.connected_components(around, directed=False)[1]
         mutual, inside = around.multiply(around.T), around @ members
+        if trails is not None:
+            inside += trails @ two_way @ two_way + trails @ two_way
         outline, beside = inside + inside @ graph, inside @ two_way > inside
         tables = map(Rows.of, [around, mutual, members, inside, outline, beside])
         return cls(gamma, Rows.of(moves), Rows.of(two_way), np.uint32(region), piece, *tables)
@@ -61,6 +67,7 @@ class Windows(NamedTuple):
         ``W`` becomes the expected discount on arrival.
         """
         states, W = self.inside.at(j), work.W
+        states = states[np.isin(self.region[states], self.around.at(j))]  # as before it widened
         W[self.outline.at(j)], W[target] = 0, 1
         improve(work, states := states[states != target], no_reward, 0.0, MOST_SWEEPS)
         states = states[W[states] > 0]
