@@ -49,3 +49,12 @@ def test_skills_of_format_2_keep_their_answers():
     np.testing.assert_allclose(plan.value([[1.0], [3.0]]), [-1.19761, -9.54174], rtol=1e-3)
     np.testing.assert_allclose(exit_plan.value([[1.0], [3.0]]), [0.397134, 0.797286], rtol=1e-3)
     np.testing.assert_allclose(plan.act([1.0]), [-0.98918179])
+    surviving = skills.plan(lambda states: np.ones(len(states)))
+    np.testing.assert_allclose(surviving.value([[1.0], [3.0]]), [10.0, 10.0], rtol=1e-6)
+
+
+def test_skills_saved_now_give_the_same_answers(tmp_path):
+    skills = ul.discover(ul.load(SAVED / "2-skills.npz").steps, gamma=0.9)
+    skills.save(tmp_path / "again.npz")
+    plans = (s.plan(lambda x: np.ones(len(x))) for s in (skills, ul.load(tmp_path / "again.npz")))
+    np.testing.assert_array_equal(*(plan.values for plan in plans))

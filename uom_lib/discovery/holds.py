@@ -117,8 +117,15 @@ class Holds:
 class NodeHolds:
     """:class:`Holds` from every node. A reward is asked about these, however long the log."""
 
-    def __init__(self, dynamics: Dynamics, hold: int, gamma: float, moves: Any = None) -> None:
-        self.dynamics, self.hold, self.gamma = dynamics, hold, gamma
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        hold: int,
+        gamma: float,
+        moves: Any = None,
+        unseen_end: float = UNSEEN_END,
+    ) -> None:
+        self.dynamics, self.hold, self.gamma, self.unseen_end = dynamics, hold, gamma, unseen_end
         nodes, events = np.arange(len(dynamics.known)), dynamics.events
         self.imagined = None
         if not dynamics.tabular:
@@ -157,7 +164,7 @@ class NodeHolds:
             return np.zeros(returns.shape[1])
         going_on = returns.max(axis=0) / (1 - self.gamma**self.hold)
         stake = going_on - payments.on_ending[near_an_end].mean()
-        chance = UNSEEN_END * self.hold / (self.dynamics.counts.sum(axis=0) + 1)
+        chance = self.unseen_end * self.hold / (self.dynamics.counts.sum(axis=0) + 1)
         return np.asarray(chance * stake.clip(0))
 
     def best_values(self, returns: Floats) -> Floats:

@@ -68,11 +68,12 @@ class OptionLibrary(Saveable):
         if fitted is None:
             transformed = transformed_steps(self.steps, self.transform)
             check_steps(transformed, len(self.graph.span))
-            dynamics, moves = fit_dynamics(self.steps, transformed, self.graph), None
+            dynamics, saved = fit_dynamics(self.steps, transformed, self.graph), []
         else:
-            dynamics, moves = Dynamics.from_dict(fitted["dynamics"]), fitted["moves"]
+            dynamics = Dynamics.from_dict(fitted["dynamics"])
+            saved = [fitted["moves"], fitted.get("unseen_end", 0.0)]
         hold = int(self.hold or dynamics.choose_hold())
-        vars(self).update(hold=hold, holds=NodeHolds(dynamics, hold, float(self.gamma), moves))
+        vars(self).update(hold=hold, holds=NodeHolds(dynamics, hold, float(self.gamma), *saved))
 
     @classmethod
     def from_steps(
@@ -122,6 +123,7 @@ class OptionLibrary(Saveable):
         """
         names = "steps", "partition", "gamma", "hold", "transform", "settings"
         fitted = {"dynamics": self.holds.dynamics.as_dict(), "moves": self.holds.moves}
+        fitted["unseen_end"] = self.holds.unseen_end
         return {name: getattr(self, name) for name in names} | {"fitted": fitted}
 
     @property
