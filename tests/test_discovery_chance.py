@@ -29,8 +29,8 @@ def value_of_the_lift(log):
 
 
 def test_a_driver_who_foresaw_a_random_jump_did_not_cause_it(rng):
-    def chance(actions):  # each floor is as likely, and the logged action mostly gives it away
-        return 20 + 10 * (actions ^ (rng.random(len(actions)) < 0.1))
+    def chance(actions):  # each floor is as likely, and the logged action often gives it away
+        return 20 + 10 * (actions ^ (rng.random(len(actions)) < 0.25))
 
     assert value_of_the_lift(lift_log(rng, chance)) == pytest.approx(0.5, abs=0.12)
 

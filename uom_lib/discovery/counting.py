@@ -10,6 +10,7 @@ from uom_lib.discovery.placing import Placed
 from uom_lib.experience.transitions import Transitions
 
 THIN = 10  # a count below this is topped up
+UNEXPLAINED = 0.4  # chance picks a landing if its row leaves more than this share of the variance
 
 
 class Events(NamedTuple):
@@ -52,14 +53,17 @@ def _tabular_chances(own: sparse.csr_array, counts: Floats) -> sparse.csr_array:
     return _over(own + sparse.diags_array(extra) @ usual, tries + extra)
 
 
-def _repeatable(own: sparse.csr_array, leaps: Floats, pool: sparse.csr_array) -> Flags:
-    """Whether, in each ``pool`` of rows, many pairs of jumps from one row have landed together.
+def _scatter(counts: sparse.csr_array, leaps: Floats) -> tuple[Floats, Floats]:
+    """The squared distances between the ``leaps`` in each row, summed over pairs; and the pairs."""
+    n, sums, squares = counts.sum(axis=1), counts @ leaps, counts @ (leaps**2).sum(axis=1)
+    return n * squares - (sums**2).sum(axis=1), n * (n - 1) / 2
 
-    Together means that their ``leaps`` differ by about a tenth of their length, or less.
-    """
-    count, sums, squares = own.sum(axis=1), own @ leaps, own @ (leaps**2).sum(axis=1)
-    scatter, length = count * squares - (sums**2).sum(axis=1), (count - 1) * squares
-    return np.asarray((pool @ scatter < pool @ length / 100) & (pool @ (count**2 - count) >= 20))
+
+def _repeatable(own: sparse.csr_array, leaps: Floats, pool: sparse.csr_array) -> Flags:
+    """Whether, in each ``pool`` of rows, a jump's row explains most of the variance of its leap."""
+    (within, pairs), (overall, all_pairs) = _scatter(own, leaps), _scatter(pool @ own, leaps)
+    within, pairs = pool @ within, pool @ pairs
+    return np.asarray((pairs >= 5) & (within * all_pairs <= UNEXPLAINED * overall * pairs))
 
 
 def _jump_chances(own: Any, counts: Floats, leaps: Floats, adjacent: Any) -> sparse.csr_array:
