@@ -60,6 +60,8 @@ def test_exploration_follows_a_long_continuous_corridor(seed):
 def test_a_balanced_pole_keeps_to_well_known_ground(only_a_penalty):
     env = gym.make("CartPole-v1", sutton_barto_reward=only_a_penalty)
     plan = ul.discover(env, 50_000, gamma=0.99).plan()
+    left, right = np.quantile(plan.skills.steps.states[:, 0], [0.02, 0.98])
+    assert 0.4 < right / -left < 2.5  # the world is symmetric, and both sides were explored
     steps = plan.rollouts(env, 3)
     assert not steps.terminated.any()
     assert abs(steps.states[:, 2]).mean() < 0.06  # it falls at 0.21

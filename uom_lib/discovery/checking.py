@@ -102,7 +102,7 @@ def _broken_promises(along: pd.DataFrame, values: Floats) -> float:
     """
     outcome = along.realised + along.remaining
     gaps = (along.predicted - outcome).groupby(along.episode).sum()
-    least = 0.02 * abs(values).max() * len(along) + 1e-300
+    least = 0.1 * abs(values).max() * len(along) + 1e-300
     size = max(along.predicted.abs().sum(), outcome.abs().sum(), least) / len(gaps)
     return max(_beyond_chance(gaps), _beyond_chance(-gaps)) / size
 

@@ -55,6 +55,11 @@ class Dynamics:
         """The chance that a step is a counted one, by row of ``events.jumps``."""
         return np.asarray(np.minimum(self.events.jumps.sum(axis=1), 1))
 
+    @cached_property
+    def visits(self) -> Floats:
+        """The number of logged steps from each node."""
+        return np.asarray(self.counts.sum(axis=0))
+
     @property
     def chancy(self) -> bool:
         """Whether the same action in the same state has differing outcomes."""
@@ -131,7 +136,7 @@ class Dynamics:
         points = self.imagine(self.local.anchors[nodes], nodes, LONGEST_HOLD).points.mean(axis=2)
         apart = np.linalg.norm(points - points.mean(axis=1, keepdims=True), axis=3).max(axis=1)
         shift = np.median(apart / self.cell_sizes[nodes, None].clip(1e-12), axis=0)
-        # Each hold ends in a blur, so take two steps if they can be foreseen, unless they are long
-        # ones in a plane, which would overshoot the turns of a maze.
-        least = 2 if not self.chancy and (shift[1] < 1.5 or points.shape[-1] > 2) else 1
+        # Each hold ends in a blur. If steps can be foreseen, take one more where they are short,
+        # and one more beyond a plane, whose cells are coarse. Long ones would overshoot in a maze.
+        least = 1 if self.chancy else 1 + int(shift[1] < 1.5) + int(points.shape[-1] > 2)
         return max(least, int(np.argmax(shift >= min(SHIFT, 0.9 * shift.max()))))

@@ -73,7 +73,8 @@ class Explorer:
         self.dynamics, self.counts, self.hold = dynamics, dynamics.counts, dynamics.choose_hold()
         self.grain = 2 * np.median(dynamics.cell_sizes) or 1e-9
         self.at_a_frontier = dynamics.found_since(len(steps) * 2 // 3) > 0.01
-        starts = dynamics.locate(transformed.states[~np.roll(steps.continues, 1)][-5:])[1]
+        firsts, starts = dynamics.locate(transformed.states[~np.roll(steps.continues, 1)][-5:])
+        self.home = firsts.mean(axis=0)
         moves = _endless_moves(dynamics, self.hold, starts)
         allowed = np.broadcast_to(dynamics.tried.any(axis=0), dynamics.tried.shape)
         self.planner = Planner(primitive_models(moves, allowed, DISCOUNT**self.hold), allowed.T)
@@ -89,6 +90,17 @@ class Explorer:
             counts = np.add.reduceat(counts[:, local.neighbours], local.first[:-1], axis=1)
             by_node = 1 / (counts.sum(axis=0) + 1)
         return np.asarray(by_node + 1 / (counts + 0.5) / len(counts))
+
+    def _wanted(self) -> Any:
+        """The nodes whose novelty counts in the next plan: in many axes, those on a random side.
+
+        There one side's novelty is never used up, so the other would never get its turn.
+        """
+        anchors = self.dynamics.local.anchors
+        if self.dynamics.tabular or anchors.shape[1] <= 2:
+            return True
+        axis, sign = self.rng.integers(anchors.shape[1]), self.rng.choice([-1, 1])
+        return np.where(sign * (anchors[:, axis] - self.home[axis]) >= 0, 1, 0.01)
 
     def __call__(self, observation: Any) -> Any:
         state = flatten(observation)
@@ -125,7 +137,7 @@ class Explorer:
     def _planned(self, cell: int) -> tuple[int, bool]:
         """The way to the most novelty; or once there, the least tried action, and ``True``."""
         if self.age >= REPLAN:
-            f, self.age = list(self.novelty()), 0
+            f, self.age = list(self.novelty() * self._wanted()), 0
             V = self.planner.solve(f, 1e-2).values
             Q = self.planner.option_values(f, V)
             self.policy = (Q + 1e-9 * self.rng.random(Q.shape)).argmax(axis=1)

@@ -12,7 +12,8 @@ from uom_lib.discovery.dynamics import Dynamics
 from uom_lib.options.models import OptionModel
 from uom_lib.options.planning import Planner
 
-UNSEEN_END = 2e-4  # the chance per step that is allowed for at a node that was never visited
+UNSEEN_END = 1e-3  # the chance of an end that is allowed for in a step far beyond the data
+THIN_GROUND = 0.2  # the share of that chance at a node with no visits; it falls as they grow
 
 
 class Payments(NamedTuple):
@@ -22,6 +23,7 @@ class Payments(NamedTuple):
     on_jumping: Floats  # (actions * nodes,): times the chance of jumping
     on_ending: Floats  # (nodes,): if a smooth step ends the episode
     by_cell: Floats | None = None  # (nodes,): on arrival, for a reward that imagined steps miss
+    stakes: Floats | None = None  # (nodes,): the charge for a step far beyond the data
 
     @classmethod
     def of(cls, reward: Reward, dynamics: Dynamics) -> "Payments":
@@ -94,6 +96,24 @@ class Holds:
             total += self.ends * payments.on_ending[self.cells]
         return np.asarray(np.einsum("iapt->ia", total))
 
+    @cached_property
+    def _ignorance(self) -> Floats:
+        """How little the log says of each step's arrival, times the step's discounted chance."""
+        local, cells = self.dynamics.local, self.paths.cells[..., 1:]
+        gaps = np.linalg.norm(self.paths.points[..., 1:, :] - local.anchors[cells], axis=-1)
+        astray = (gaps / self.dynamics.cell_sizes[cells].clip(1e-12) - 1).clip(0, 1)
+        return np.asarray(self.goes_on * (astray + THIN_GROUND / (self.dynamics.visits[cells] + 1)))
+
+    def doubt(self, payments: Payments) -> Any:
+        """The charge for going where the log has seldom or never been, if an end would cost.
+
+        No end may have been logged there, and an imagined path that leaves the data is held back as
+        by a wall. So such ground would look safer than any that is well known.
+        """
+        if payments.stakes is None:
+            return 0.0
+        return np.einsum("iapt->ia", self._ignorance * payments.stakes[self.cells])
+
     def last_values(self, values: Floats) -> Floats:
         """The value of each hold's last point, given those of the nodes."""
         sharers, shares = self._shared
@@ -154,18 +174,14 @@ class NodeHolds:
     def _planner(self) -> Planner:
         return Planner(self.models, self.dynamics.tried.T)
 
-    def doubt(self, payments: Payments, returns: Floats) -> Floats:
-        """A small charge on holds from seldom visited nodes, where an episode's end would cost.
-
-        No end may have been logged there, and then such a node looks safer than any well-known one.
-        """
+    def with_stakes(self, payments: Payments, returns: Floats) -> Payments:
+        """Add what an end that was never logged would cost at each node, times its chance."""
         near_an_end = np.diff(self.dynamics.events.endings.indptr) > 0
-        if not near_an_end.any():
-            return np.zeros(returns.shape[1])
+        if not (self.unseen_end and near_an_end.any()):
+            return payments
         going_on = returns.max(axis=0) / (1 - self.gamma**self.hold)
-        stake = going_on - payments.on_ending[near_an_end].mean()
-        chance = self.unseen_end * self.hold / (self.dynamics.counts.sum(axis=0) + 1)
-        return np.asarray(chance * stake.clip(0))
+        stakes = (going_on - payments.on_ending[near_an_end].mean()).clip(0)
+        return payments._replace(stakes=self.unseen_end * stakes) if stakes.any() else payments
 
     def best_values(self, returns: Floats) -> Floats:
         """The best value of each node, given the ``returns`` of the holds."""

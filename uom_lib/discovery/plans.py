@@ -87,7 +87,9 @@ class Plan:
         :meta private:
         """
         payments, returns = skills.priced(reward)
-        returns = returns - skills.holds.doubt(payments, returns)
+        if (imagined := skills.holds.imagined) is not None:
+            payments = skills.holds.with_stakes(payments, returns)
+            returns = returns - np.transpose(imagined.doubt(payments))
         if using in ("both", "primitives"):  # on the graph, a skill can do nothing that they cannot
             values = skills.holds.best_values(returns)
         else:
