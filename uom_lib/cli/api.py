@@ -76,7 +76,9 @@ def add_return_type(
     app: Sphinx, what: str, name: str, thing: Any, _: Any, signature: str, returns: str
 ) -> tuple[str, str]:
     """Show the return type alone, since the docstrings describe the parameters in words."""
-    if what in ("function", "method") and "return" in thing.__annotations__:
-        returns = stringify_annotation(thing.__annotations__["return"], "smart")
+    if what in ("function", "method") and "return" in (
+        hints := inspect.unwrap(thing).__annotations__
+    ):
+        returns = stringify_annotation(hints["return"], "smart")
         returns = re.sub(r"ndarray\[.*?dtype\[.*?\]\]", "ndarray", returns)
     return signature, returns
