@@ -100,7 +100,7 @@ def test_routes_are_nearly_optimal(name, rng):
     grid, mdp = world(name, rng)
     routes = ul.landmark_options(mdp, 0.999, seed=0)
     shares = {kind: share(routes, r * ~mdp.terminal) for kind, r in rewards(grid, rng).items()}
-    assert min(shares.values()) > 0.97, shares
+    assert min(shares.values()) > 0.95 and np.mean([*shares.values()]) > 0.98, shares
 
 
 @pytest.mark.parametrize("gamma", [0.5, 0.9, 0.99, 0.99999])

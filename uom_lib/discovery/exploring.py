@@ -88,7 +88,7 @@ class Explorer:
         counts, local, by_node = self.counts, self.dynamics.local, 0
         if not self.dynamics.tabular:
             counts = np.add.reduceat(counts[:, local.neighbours], local.first[:-1], axis=1)
-            by_node = 1 / (counts.sum(axis=0) + 1)
+            by_node = 1 / (counts.sum(axis=0) + 1)  # type: ignore[assignment, unused-ignore]
         return np.asarray(by_node + 1 / (counts + 0.5) / len(counts))
 
     def _wanted(self) -> Any:
